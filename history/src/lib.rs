@@ -1,0 +1,5 @@
+//! Usage history from files and Prometheus, as readings in 5-minute slots.
+
+mod table;
+
+pub use table::{Builder, Dropped, History, NamespaceId, Row};
