@@ -2,13 +2,23 @@
 //! features. Values in, values out; a missing sample stays missing at every stage.
 
 mod aggregate;
+mod context;
 mod quantity;
 mod resource;
+mod ring;
+mod series;
 mod signal;
 mod slot;
+mod vector;
+mod windows;
 
 pub use aggregate::{Aggregator, MAX_VALUE, Unusable, usable};
+pub use context::{Context, Trends};
 pub use quantity::{Quantity, QuantityError};
 pub use resource::{GIB, MIB, PerResource, Resource};
+pub use ring::Ring;
+pub use series::{Example, Series, horizon, is_labelled};
 pub use signal::{Reading, Signal};
 pub use slot::{DAY, HOUR, SLOT_MILLIS, SLOT_SECONDS, Slot, WEEK};
+pub use vector::{CLIP, Features, WIDTH, layout};
+pub use windows::{Windows, narrow};

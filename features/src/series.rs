@@ -1,0 +1,154 @@
+//! One series: its windows, its present features, and the past features that wait for their label.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Context, Features, HOUR, Resource, Slot, Windows, narrow};
+
+/// How many slots ahead "the next hour" reaches: an hour, or to the next sample of a coarser source.
+pub fn horizon(step: i64) -> i64 {
+    HOUR.max(step)
+}
+
+/// Whether `samples` are enough to call their highest the horizon's peak: half of those expected.
+pub fn is_labelled(samples: i64, step: i64) -> bool {
+    samples > 0 && 2 * samples * step >= horizon(step)
+}
+
+/// A slot's features and the peak that followed them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Example {
+    pub slot: Slot,
+    pub features: Features,
+    pub peak: f32,
+    /// [`Windows::covered`] at that slot.
+    pub covered: i64,
+    samples: u16,
+    step: u16,
+}
+
+impl Example {
+    fn due(&self) -> Slot {
+        self.slot + horizon(i64::from(self.step))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Series {
+    windows: Windows,
+    /// Oldest first. The last is the present slot; those that are due stay until the next push.
+    examples: VecDeque<Example>,
+    latency_trend: Option<f32>,
+}
+
+impl Series {
+    /// Adds a slot's value. Returns false, and changes nothing, unless the slot is the newest yet.
+    pub fn push(&mut self, slot: Slot, value: f64, context: &Context, resource: Resource) -> bool {
+        if let Some(newest) = self.windows.newest() {
+            if slot <= newest {
+                return false;
+            }
+            while let Some(due) = self.examples.iter().position(|example| example.due() <= newest) {
+                self.examples.remove(due);
+            }
+        }
+        let value = narrow(value);
+        for example in self.examples.iter_mut().filter(|example| slot <= example.due()) {
+            example.peak = example.peak.max(value);
+            example.samples += 1;
+        }
+        self.windows.push(slot, value);
+        self.latency_trend = context.latency_trend.map(|trend| trend as f32);
+        // Doubling would leave most of a large buffer unused, in every series.
+        self.examples.reserve_exact(1);
+        self.examples.push_back(Example {
+            slot,
+            features: Features::extract(&self.windows, context, resource),
+            peak: 0.0,
+            covered: self.windows.covered(),
+            samples: 0,
+            step: self.windows.step() as u16,
+        });
+        true
+    }
+
+    pub fn windows(&self) -> &Windows {
+        &self.windows
+    }
+
+    /// The features of the newest slot.
+    pub fn features(&self) -> Option<&Features> {
+        self.examples.back().map(|example| &example.features)
+    }
+
+    pub fn latency_trend(&self) -> Option<f32> {
+        self.latency_trend
+    }
+
+    /// The examples whose label the last push completed, oldest first.
+    pub fn labelled(&self) -> impl Iterator<Item = &Example> {
+        let now = self.windows.newest().unwrap_or_default();
+        self.examples.iter().filter(move |e| e.due() <= now && is_labelled(e.samples.into(), e.step.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{CLIP, Reading, Signal, Trends, layout};
+
+    /// Pushes value = slot, and returns (slot pushed, slot labelled, label).
+    fn labels(slots: impl IntoIterator<Item = i64>) -> Vec<(i64, i64, f32)> {
+        let (mut series, mut labels) = (Series::default(), Vec::new());
+        for slot in slots {
+            series.push(
+                Slot(slot),
+                slot as f64,
+                &Trends::default().advance(&Reading::default()),
+                Resource::Cpu,
+            );
+            labels.extend(series.labelled().map(|example| (slot, example.slot.0, example.peak)));
+        }
+        labels
+    }
+
+    #[test]
+    fn a_label_arrives_an_hour_after_its_features_and_only_once() {
+        assert_eq!(labels(0..14), [(12, 0, 12.0), (13, 1, 13.0)]);
+    }
+
+    #[test]
+    fn a_label_needs_half_of_its_hour_and_nothing_after_it() {
+        assert_eq!(labels((0..8).chain([100])), [(100, 0, 7.0), (100, 1, 7.0)]);
+    }
+
+    #[test]
+    fn a_source_coarser_than_an_hour_is_labelled_by_its_next_sample() {
+        assert_eq!(labels((0..7).map(|n| n * 72)), [(360, 288, 360.0), (432, 360, 432.0)]);
+    }
+
+    #[test]
+    fn an_old_slot_changes_nothing() {
+        assert_eq!(labels([0, 1, 2, 3, 4, 5, 6, 6, 2, 12]), labels([0, 1, 2, 3, 4, 5, 6, 12]));
+    }
+
+    #[test]
+    fn pod_events_become_features_and_absent_ones_are_marked() {
+        let reading = Reading::default().with(Signal::Pods, 4.0).with(Signal::OomKills, 1.0);
+        let mut series = Series::default();
+        for slot in 0..30 {
+            series.push(
+                Slot(slot),
+                (slot * slot) as f64,
+                &Trends::default().advance(&reading),
+                Resource::Cpu,
+            );
+        }
+        let features = series.features().unwrap();
+        let at = |name: &str| layout().position(|(feature, _)| feature == name).unwrap();
+        assert!(features.values[at("oom_kills")] > 0.0 && !features.is_missing(at("oom_kills")));
+        assert!(features.is_missing(at("restarts")) && features.is_missing(at("yesterday")));
+        assert!(features.values.iter().all(|value| value.abs() <= CLIP));
+    }
+}

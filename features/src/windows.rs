@@ -1,0 +1,212 @@
+//! Sliding statistics of one series, at a fixed cost and size however long it runs.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DAY, HOUR, Ring, Slot, WEEK};
+
+/// A mean that forgets exponentially, and the variance around it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Moments {
+    mean: f64,
+    variance: f64,
+}
+
+impl Moments {
+    fn add(&mut self, value: f32, rate: f32) {
+        let (change, rate) = (f64::from(value) - self.mean, f64::from(rate));
+        self.mean += rate * change;
+        self.variance = (1.0 - rate) * (self.variance + rate * change * change);
+    }
+
+    pub(crate) fn deviation(&self) -> f32 {
+        self.variance.sqrt() as f32
+    }
+}
+
+/// The highest values of the whole hours before the present one, refreshed once an hour.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct PastHours {
+    six_hours: f32,
+    day: f32,
+    week: f32,
+    day_rise: f32,
+}
+
+/// The windows of one series. Values are kept by slot for 26 hours, and by hour for a week.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Windows {
+    pub(crate) slots: Ring<312>,
+    pub(crate) hours: Ring<172>,
+    rises: Ring<24>,
+    past: PastHours,
+    newest: Option<Slot>,
+    /// The spacing of the last samples, less one.
+    skipped: [u16; 4],
+    covered: i64,
+    pub(crate) last: f32,
+    hour_peak: f32,
+    day_peak: f32,
+    /// How far the hour's peak stands above that of the hour before.
+    pub(crate) rise: f32,
+    pub(crate) week_mean_rise: f32,
+    pub(crate) day_mean_step: f32,
+    pub(crate) day: Moments,
+    pub(crate) week: Moments,
+}
+
+/// Rounds up, so that a bound equal to a stored peak covers the true one.
+pub fn narrow(value: f64) -> f32 {
+    let nearest = value as f32;
+    if f64::from(nearest) < value { nearest.next_up() } else { nearest }
+}
+
+impl Windows {
+    /// Adds the value of a slot later than every one before. After a week of silence nothing held
+    /// is true any more, so the series starts afresh.
+    pub(crate) fn push(&mut self, slot: Slot, value: f32) {
+        match self.newest.map(|newest| slot - newest) {
+            Some(gap @ ..=WEEK) => {
+                self.skipped.rotate_left(1);
+                self.skipped[3] = (gap - 1) as u16;
+            }
+            _ => *self = Self { last: value, ..Self::default() },
+        }
+        let (now, hour) = (slot.0, slot.hour());
+        if self.newest.is_none_or(|newest| newest.hour() != hour) {
+            let past = |hours: i64| self.hours.max(hour - hours..=hour - 1).unwrap_or(0.0);
+            let day_rise = self.rises.max(hour - 23..=hour - 1).unwrap_or(0.0);
+            self.past = PastHours { six_hours: past(5), day: past(23), week: past(168), day_rise };
+        }
+        self.newest = Some(slot);
+        self.slots.raise(now, value);
+        self.hours.raise(hour, value);
+
+        let step = self.step();
+        self.covered += step;
+        self.hour_peak = self.slots.max(now - HOUR + 1..=now).unwrap_or(value);
+        self.day_peak = self.peak_with(self.past.day, DAY);
+        let hour_before = self.slots.max(now - HOUR - HOUR.max(step) + 1..=now - HOUR);
+        self.rise = hour_before.map_or(0.0, |before| (self.hour_peak - before).max(0.0));
+        self.rises.raise(hour, self.rise);
+
+        let rate = |span: i64| (step as f32 / self.covered.min(span) as f32).min(1.0);
+        let (daily, weekly) = (rate(DAY), rate(WEEK));
+        self.week_mean_rise += weekly * (self.rise - self.week_mean_rise);
+        self.day_mean_step += daily * ((value - self.last).abs() - self.day_mean_step);
+        self.day.add(value, daily);
+        self.week.add(value, weekly);
+        self.last = value;
+    }
+
+    /// The exact peak of the last `span` slots: the whole hours inside it, and its two ragged ends.
+    fn peak_with(&self, whole_hours: f32, span: i64) -> f32 {
+        let now = self.newest.unwrap_or_default();
+        let oldest = self.slots.max(now.0 - span + 1..=(now.hour() + 1) * HOUR - span - 1);
+        whole_hours.max(self.hour_peak).max(oldest.unwrap_or(0.0))
+    }
+
+    pub fn newest(&self) -> Option<Slot> {
+        self.newest
+    }
+
+    pub fn last(&self) -> f32 {
+        self.last
+    }
+
+    /// Slots from one sample to the next: 1, unless the source samples more coarsely.
+    pub fn step(&self) -> i64 {
+        1 + i64::from(self.skipped.into_iter().min().unwrap_or(0))
+    }
+
+    /// The time that the samples cover, in slots. Gaps do not count.
+    pub fn covered(&self) -> i64 {
+        self.covered
+    }
+
+    /// Whether there are 24 hours of samples.
+    pub fn is_warm(&self) -> bool {
+        self.covered >= DAY
+    }
+
+    pub fn hour_peak(&self) -> f32 {
+        self.hour_peak
+    }
+
+    pub fn six_hour_peak(&self) -> f32 {
+        self.peak_with(self.past.six_hours, 6 * HOUR)
+    }
+
+    pub fn day_peak(&self) -> f32 {
+        self.day_peak
+    }
+
+    /// The peak of the last seven days, counted from the start of an hour.
+    pub fn week_peak(&self) -> f32 {
+        self.past.week.max(self.hour_peak)
+    }
+
+    /// The largest rise from one hour's peak to the next in the last day.
+    pub fn day_rise(&self) -> f32 {
+        let this_hour = self.newest.and_then(|now| self.rises.get(now.hour()));
+        self.past.day_rise.max(this_hour.unwrap_or(0.0))
+    }
+
+    /// The samples of the last 24 hours, oldest first.
+    pub fn last_day(&self) -> impl Iterator<Item = (Slot, f32)> + '_ {
+        let now = self.newest.unwrap_or_default().0;
+        (now - DAY + 1..=now).filter_map(|slot| Some((Slot(slot), self.slots.get(slot)?)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn filled(slots: impl IntoIterator<Item = i64>) -> Windows {
+        let mut windows = Windows::default();
+        slots.into_iter().for_each(|slot| windows.push(Slot(slot), 5.0));
+        windows
+    }
+
+    #[test]
+    fn a_gap_is_neither_a_zero_nor_time_covered() {
+        let windows = filled((0..100).chain(400..500));
+        assert_eq!((windows.covered(), windows.is_warm()), (200, false));
+        assert_eq!((windows.day.deviation(), windows.day_mean_step, windows.day_rise()), (0.0, 0.0, 0.0));
+    }
+
+    #[test]
+    fn hourly_samples_warm_up_in_about_a_day() {
+        assert!(!filled((0..23).map(|hour| hour * HOUR)).is_warm());
+        assert!(filled((0..28).map(|hour| hour * HOUR)).is_warm());
+    }
+
+    #[test]
+    fn a_week_of_silence_starts_afresh() {
+        assert_eq!(filled((0..DAY).chain([DAY + WEEK])), filled([DAY + WEEK]));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn peaks_equal_a_scan_of_everything(
+            samples in prop::collection::vec((prop_oneof![40 => Just(1_i64), 1 => 2_i64..400], 0_f32..1e3), 1..700),
+        ) {
+            let (mut windows, mut seen, mut now) = (Windows::default(), Vec::new(), -500);
+            for (gap, value) in samples {
+                now += gap;
+                windows.push(Slot(now), value);
+                seen.push((now, value));
+                let since = |from: i64| seen.iter().filter(|s| s.0 >= from).map(|s| s.1).fold(0.0, f32::max);
+                prop_assert_eq!(windows.hour_peak(), since(now - HOUR + 1));
+                prop_assert_eq!(windows.six_hour_peak(), since(now - 6 * HOUR + 1));
+                prop_assert_eq!(windows.day_peak(), since(now - DAY + 1));
+                prop_assert_eq!(windows.week_peak(), since(Slot(now).hour() * HOUR - WEEK));
+            }
+        }
+    }
+}
