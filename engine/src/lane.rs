@@ -1,0 +1,235 @@
+//! One resource of one namespace: its two series, what each model knows of them, and its decisions.
+
+use serde::{Deserialize, Serialize};
+use tidemark_features::{Context, Resource, Series, Signal, Slot};
+use tidemark_model::{Bounds, Reach, Recent, Track, daily_max};
+use tidemark_policy::ratio::Distress;
+use tidemark_policy::risk::Risk;
+use tidemark_policy::{quota, ratio};
+
+use crate::outlook::{Forecast, ResourceOutlook, slots_overdue};
+use crate::{Core, Registry};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lane {
+    usage: Series,
+    /// One for each model of the registry.
+    tracks: Vec<Track>,
+    demand: Series,
+    demand_track: Track,
+    declared: Option<f64>,
+    refused: f64,
+    ratio_state: ratio::State,
+    quota_state: quota::State,
+    decided: Option<(Slot, quota::Decision, ratio::Decision)>,
+}
+
+/// Which series a slot has added to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fresh {
+    usage: bool,
+    demand: bool,
+}
+
+impl Lane {
+    pub(crate) fn new(models: usize) -> Self {
+        Self { tracks: vec![Track::default(); models], ..Self::default() }
+    }
+
+    /// The last forecast of usage by the model at `index` in the registry.
+    pub fn bounds(&self, index: usize) -> Option<Bounds> {
+        self.tracks.get(index)?.bounds()
+    }
+
+    /// The last decisions, and the slot in which they were made.
+    pub fn decided(&self) -> Option<(Slot, quota::Decision, ratio::Decision)> {
+        self.decided
+    }
+
+    pub(crate) fn ingest(
+        &mut self,
+        resource: Resource,
+        slot: Slot,
+        context: &Context,
+        squeeze_rate: f64,
+    ) -> Fresh {
+        let get = |signal: Signal| context.reading.get(signal);
+        let declared = get(Signal::requests(resource));
+        if let Some(declared) = declared {
+            // A runaway's refused Pods would otherwise teach a bound that outlasts the runaway.
+            let room = self.decided.map_or(f64::INFINITY, |(_, quota, _)| (quota.wall - declared).max(0.0));
+            (self.declared, self.refused) =
+                (Some(declared), get(Signal::refused(resource)).unwrap_or(0.0).min(room));
+        }
+        let demand = declared
+            .is_some_and(|declared| self.demand.push(slot, declared + self.refused, context, resource));
+        let Some(usage) = get(Signal::usage(resource)) else { return Fresh { usage: false, demand } };
+
+        let overdue = self.overdue(slot);
+        let in_force = self.decided.map_or(1.0, |(_, _, ratio)| ratio.faded(overdue).ratio);
+        let mut distress = Distress {
+            latency_trend: context.latency_trend,
+            restarts_per_pod: get(Signal::Restarts).zip(get(Signal::Pods)).map(|(n, pods)| n / pods.max(1.0)),
+            ..Distress::default()
+        };
+        match resource {
+            Resource::Cpu => {
+                (distress.throttled, distress.pressure) =
+                    (get(Signal::CpuThrottled), get(Signal::CpuPressure))
+            }
+            Resource::Memory => distress.oom_kills = get(Signal::OomKills),
+        }
+        let inputs = ratio::Inputs {
+            usage: get(Signal::shrinkable_usage(resource)).unwrap_or(usage),
+            declared: get(Signal::shrinkable_requests(resource)).or(self.declared),
+            distress,
+            squeeze_rate,
+        };
+        self.ratio_state.observe(slot, &inputs, in_force);
+        Fresh { usage: self.usage.push(slot, usage, context, resource), demand }
+    }
+
+    pub(crate) fn learn(&mut self, resource: Resource, fresh: Fresh, core: &mut Core, reach: Reach) {
+        if fresh.demand {
+            core.demand[resource].learn(&mut self.demand_track, &self.demand, reach, |_| {});
+        }
+        if !fresh.usage {
+            return;
+        }
+        let (Registry { infos, models, .. }, quantile) = (&mut core.registry, core.settings.quantile);
+        for ((track, model), info) in self.tracks.iter_mut().zip(models).zip(infos) {
+            model[resource]
+                .learn(track, &self.usage, reach, |outcome| info.tally[resource].add(quantile, outcome));
+        }
+        let windows = self.usage.windows();
+        // Every fifth sample is plenty for a histogram, and five divides neither an hour nor a day.
+        if reach == Reach::All && windows.is_warm() && (windows.covered() / windows.step()) % 5 == 0 {
+            self.usage.features().inspect(|features| core.drift[resource].add(features));
+        }
+    }
+
+    pub(crate) fn decide(
+        &mut self,
+        resource: Resource,
+        slot: Slot,
+        fresh: Fresh,
+        core: &Core,
+        routed: usize,
+        cap: f64,
+    ) {
+        if fresh.usage {
+            for (track, model) in self.tracks.iter_mut().zip(&core.registry.models) {
+                model[resource].predict(track, &self.usage);
+            }
+        }
+        if fresh.demand {
+            core.demand[resource].predict(&mut self.demand_track, &self.demand);
+        }
+        if fresh.usage || fresh.demand {
+            let inputs = self.quota_inputs(slot, routed, self.usable_bounds(routed));
+            let quota = quota::decide(resource, &inputs, &mut self.quota_state, slot.unix_seconds());
+            self.decided = Some((slot, quota, self.ratio(inputs.risk, cap).faded(self.overdue(slot))));
+        }
+    }
+
+    /// Brings the tracks in line with a registry that has changed.
+    pub(crate) fn follow(&mut self, resource: Resource, registry: &Registry, removed: Option<usize>) {
+        if let Some(index) = removed.filter(|index| *index < self.tracks.len()) {
+            self.tracks.remove(index);
+        }
+        for model in registry.models.iter().skip(self.tracks.len()) {
+            let mut track = Track::default();
+            model[resource].predict(&mut track, &self.usage);
+            self.tracks.push(track);
+        }
+    }
+
+    fn overdue(&self, now: Slot) -> i64 {
+        slots_overdue(self.usage.windows().newest(), self.usage.windows().step(), now)
+    }
+
+    fn ratio(&self, risk: Risk, cap: f64) -> ratio::Decision {
+        self.ratio_state.decide(self.usage.windows().is_warm(), risk, cap)
+    }
+
+    fn recent(&self, index: usize) -> Recent {
+        let windows = self.usage.windows();
+        let recent = |(track, now): (&Track, Slot)| track.scorecard().recent(now, windows.step());
+        self.tracks.get(index).zip(windows.newest()).map(recent).unwrap_or_default()
+    }
+
+    fn fallback(&self) -> Option<Bounds> {
+        let bound = daily_max(&self.usage);
+        self.usage.features().map(|_| Bounds { hour: bound, day: bound })
+    }
+
+    /// No decision may rest on a number that is not one.
+    fn usable_bounds(&self, index: usize) -> Option<Bounds> {
+        self.bounds(index).filter(Bounds::is_finite).or_else(|| self.fallback())
+    }
+
+    fn demand_bounds(&self) -> Option<Bounds> {
+        self.demand_track.bounds().filter(|bounds| bounds.is_finite() && self.demand.windows().is_warm())
+    }
+
+    fn quota_inputs(&self, now: Slot, index: usize, bounds: Option<Bounds>) -> quota::Inputs {
+        let recent = self.recent(index);
+        quota::Inputs {
+            usage_bound: bounds.map(|bounds| bounds.hour),
+            demand_bound: self.demand_bounds().map(|bounds| bounds.hour),
+            warm: self.usage.windows().is_warm(),
+            stale: self.overdue(now) > 0,
+            risk: Risk::assess(recent.missed, recent.worst_excess),
+            declared: self.declared,
+            refused: self.refused,
+            ..quota::Inputs::default()
+        }
+    }
+
+    pub(crate) fn outlook(
+        &self,
+        resource: Resource,
+        core: &Core,
+        routed: usize,
+        cap: f64,
+    ) -> Option<ResourceOutlook> {
+        let (slot, decided, _) = self.decided?;
+        let forecast = |index: Option<usize>| {
+            let bounds = index.map_or_else(|| self.fallback(), |index| self.bounds(index));
+            let inputs = self.quota_inputs(slot, index.unwrap_or(routed), bounds);
+            // A model that does not answer for this namespace shows what it would do from here on.
+            let quota = match index == Some(routed) {
+                true => decided,
+                false => quota::decide(resource, &inputs, &mut self.quota_state.clone(), slot.unix_seconds()),
+            };
+            let day = quota::Inputs {
+                usage_bound: bounds.map(|bounds| bounds.day),
+                demand_bound: inputs
+                    .demand_bound
+                    .map(|hour| hour.max(self.demand.windows().week_peak().into())),
+                ..inputs
+            };
+            let linear =
+                index.and_then(|index| core.registry.model(index, resource)?.linear(self.tracks.get(index)));
+            Forecast { bounds, quota, day_want: quota::want(resource, &day), linear: linear.map(Box::new) }
+        };
+        let (windows, inputs) =
+            (self.usage.windows(), self.quota_inputs(slot, routed, self.usable_bounds(routed)));
+        Some(ResourceOutlook {
+            by_model: (0..self.tracks.len()).map(Some).map(forecast).collect(),
+            fallback: forecast(None),
+            features: self.usage.features().copied(),
+            usage_bound: inputs.usage_bound,
+            demand_bound: inputs.demand_bound,
+            usage: windows.newest().map(|_| windows.last().into()),
+            week_peak: windows.newest().map(|_| windows.week_peak().into()),
+            declared: self.declared,
+            warm: inputs.warm,
+            risk: inputs.risk,
+            missed: self.recent(routed).missed,
+            ratio: self.ratio(inputs.risk, cap),
+            usage_at: windows.newest(),
+            step: windows.step(),
+        })
+    }
+}

@@ -1,0 +1,224 @@
+//! Forecasters of a series' next peak, behind one interface.
+//!
+//! A [`Model`] holds what all namespaces share, and a [`Track`] what it knows of one series. For each
+//! new slot of a series, call [`Model::learn`] and then [`Model::predict`]; after all series have had
+//! the slot, call [`Model::end_round`]. What a round teaches reaches other series only when it ends,
+//! so the order of the series within a slot changes no forecast for that slot.
+
+mod day;
+pub mod drift;
+mod histogram;
+mod rules;
+mod scorecard;
+mod sgd;
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use tidemark_features::{Resource, Series};
+
+use crate::histogram::Percentile;
+pub use crate::scorecard::{Recent, Scorecard};
+pub use crate::sgd::Linear;
+use crate::sgd::{Sgd, SgdTrack};
+
+/// The share of slots in which a bound should hold, unless set otherwise.
+pub const DEFAULT_QUANTILE: f64 = 0.991;
+
+/// The loss whose minimum lies at the `quantile` of the peaks.
+#[inline]
+pub fn pinball(quantile: f64, peak: f64, bound: f64) -> f64 {
+    if peak > bound { quantile * (peak - bound) } else { (1.0 - quantile) * (bound - peak) }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Sgd,
+    DailyMax,
+    Vpa,
+    Koordinator,
+    Cyclic,
+}
+
+impl Kind {
+    pub const ALL: [Kind; 5] = [Kind::Sgd, Kind::DailyMax, Kind::Vpa, Kind::Koordinator, Kind::Cyclic];
+
+    pub fn name(self) -> &'static str {
+        ["sgd", "daily-max", "vpa", "koordinator", "cyclic"][self as usize]
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Kind {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Kind::ALL.into_iter().find(|kind| kind.name() == name).ok_or_else(|| {
+            format!("{name:?} is not a kind of model; use {}", Kind::ALL.map(Kind::name).join(", "))
+        })
+    }
+}
+
+/// What makes one model differ from another.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    pub kind: Kind,
+    /// The rules have no use for this or for the rate.
+    pub quantile: f64,
+    /// A multiple of the usual learning rate.
+    pub rate: f64,
+}
+
+impl Spec {
+    pub fn new(kind: Kind, quantile: f64) -> Self {
+        Self { kind, quantile, rate: 1.0 }
+    }
+
+    pub fn validate(self) -> Result<Self, String> {
+        if !(0.5..=0.9999).contains(&self.quantile) {
+            return Err(format!("the quantile is {}; it must be from 0.5 to 0.9999", self.quantile));
+        }
+        if !(0.01..=100.0).contains(&self.rate) {
+            return Err(format!("the learning rate is {}; it must be from 0.01 to 100", self.rate));
+        }
+        Ok(self)
+    }
+}
+
+/// Bounds on the peak of the next hour and of the next 24 hours, in the series' own unit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bounds {
+    pub hour: f64,
+    pub day: f64,
+}
+
+impl Bounds {
+    pub fn is_finite(&self) -> bool {
+        self.hour.is_finite() && self.day.is_finite()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Model {
+    Sgd(Box<Sgd>),
+    DailyMax,
+    Vpa(Resource),
+    Koordinator(Resource),
+    Cyclic,
+}
+
+/// What one model remembers of one series.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Track {
+    scorecard: Scorecard,
+    sgd: Option<Box<SgdTrack>>,
+    percentile: Option<Box<Percentile>>,
+    bounds: Option<Bounds>,
+}
+
+impl Track {
+    /// The last forecast.
+    pub fn bounds(&self) -> Option<Bounds> {
+        self.bounds
+    }
+
+    pub fn scorecard(&self) -> &Scorecard {
+        &self.scorecard
+    }
+}
+
+/// Whose forecasts a sample may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    All,
+    /// Only those of its own series.
+    Own,
+}
+
+/// A forecast beside what then happened.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Outcome {
+    pub bound: f64,
+    pub peak: f64,
+    /// The series' scale at the time, by which losses of unlike series can be added up.
+    pub scale: f64,
+}
+
+impl Model {
+    pub fn new(spec: Spec, resource: Resource) -> Self {
+        match spec.kind {
+            Kind::Sgd => Model::Sgd(Box::new(Sgd::new(spec))),
+            Kind::DailyMax => Model::DailyMax,
+            Kind::Vpa => Model::Vpa(resource),
+            Kind::Koordinator => Model::Koordinator(resource),
+            Kind::Cyclic => Model::Cyclic,
+        }
+    }
+
+    /// Scores the forecasts that the series' newest slot has labelled, and takes one step on each.
+    /// Forecasts made before the series was warm are learned from, but not scored.
+    pub fn learn(
+        &mut self,
+        track: &mut Track,
+        series: &Series,
+        reach: Reach,
+        mut scored: impl FnMut(Outcome),
+    ) {
+        for example in series.labelled() {
+            let Some(bound) = track.scorecard.issued(example.slot) else { continue };
+            if example.covered >= tidemark_features::DAY {
+                track.scorecard.settle(example, bound);
+                let (peak, scale) = (example.peak.into(), example.features.scale.into());
+                scored(Outcome { bound: bound.into(), peak, scale });
+            }
+            if let Model::Sgd(sgd) = self {
+                sgd.learn(track.sgd.get_or_insert_default(), example, bound, reach);
+            }
+        }
+        if let (Model::Sgd(sgd), Reach::All) = (self, reach) {
+            sgd.learn_day(track.sgd.get_or_insert_default(), series.windows());
+        }
+    }
+
+    /// Forecasts from the series' newest slot. `None` if it has none.
+    pub fn predict(&self, track: &mut Track, series: &Series) -> Option<Bounds> {
+        let (windows, features) = (series.windows(), series.features()?);
+        let same = |bound: f64| Bounds { hour: bound, day: bound };
+        let bounds = match self {
+            Model::Sgd(sgd) => sgd.predict(track.sgd.get_or_insert_default(), windows, features),
+            Model::DailyMax => same(daily_max(series)),
+            Model::Vpa(resource) => same(rules::vpa(&mut track.percentile, windows, *resource)),
+            Model::Koordinator(resource) => {
+                same(rules::koordinator(&mut track.percentile, windows, *resource))
+            }
+            Model::Cyclic => same(rules::cyclic(series)),
+        };
+        track.scorecard.issue(windows.newest()?, bounds.hour);
+        track.bounds = Some(bounds);
+        Some(bounds)
+    }
+
+    /// Publishes what the round taught. Returns true if it was undone instead, as harmful.
+    pub fn end_round(&mut self) -> bool {
+        if let Model::Sgd(sgd) = self { sgd.end_round() } else { false }
+    }
+
+    /// The function from features to the hourly bound that a series gets, or without a track, that a
+    /// new one would. `None` for the rules, which do not read features.
+    pub fn linear(&self, track: Option<&Track>) -> Option<Linear> {
+        let Model::Sgd(sgd) = self else { return None };
+        Some(sgd.linear(track.and_then(|track| track.sgd.as_deref()).unwrap_or(&SgdTrack::default())))
+    }
+}
+
+/// 1.15 times the last day's peak: the rule to beat, and the answer when a model has none.
+pub fn daily_max(series: &Series) -> f64 {
+    1.15 * f64::from(series.windows().day_peak())
+}

@@ -1,0 +1,331 @@
+//! Linear quantile regression, learned one sample at a time.
+//!
+//! The bound is `base + scale × stretch × (weights · features)`. The weights are the sum of a part that
+//! all series share and a part of the series' own; the stretch corrects the miss rate.
+
+use ndarray::{ArrayView1, ArrayViewMut1, Zip};
+use serde::{Deserialize, Serialize};
+use serde_big_array::BigArray;
+use tidemark_features::{DAY, Example, Features, HOUR, WIDTH, Windows, layout};
+
+use crate::day::{DayBound, DayTrack};
+use crate::{Bounds, Reach, Spec, pinball};
+
+const SHARED_RATE: f32 = 0.05;
+const OWN_RATE: f32 = 0.01;
+/// AdaGrad's accumulators start here, which damps the first steps.
+const FIRST_ACCUMULATOR: f32 = 0.3;
+/// Rounds over which the served weights average the learned ones. Misses are rare, so the learned
+/// weights saw up and down.
+const AVERAGED_ROUNDS: f32 = 2.0 * DAY as f32;
+const CALIBRATION_RATE: f32 = 0.01;
+/// How far a series' own stretch moves on a miss, once it misses far more often than it should.
+const WIDENING_RATE: f32 = 0.02;
+/// A series teaches once it has this many slots.
+const TEACHES_AFTER: i64 = 12 * HOUR;
+/// The least margin over the base, as a share of the scale: a flat series must not miss by rounding.
+const LEAST_MARGIN: f32 = 1e-4;
+/// Rounds between comparisons with the last good weights, and the examples that one needs.
+const TRIAL_ROUNDS: u32 = 6 * HOUR as u32;
+const TRIAL_EXAMPLES: u32 = 200;
+const CLEARLY_WORSE: f64 = 2.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Vector(#[serde(with = "BigArray")] [f32; WIDTH]);
+
+impl Vector {
+    #[inline]
+    fn view(&self) -> ArrayView1<'_, f32> {
+        ArrayView1::from(&self.0)
+    }
+
+    #[inline]
+    fn view_mut(&mut self) -> ArrayViewMut1<'_, f32> {
+        ArrayViewMut1::from(&mut self.0)
+    }
+
+    #[inline]
+    fn dot(&self, features: &Features) -> f32 {
+        self.view().dot(&ArrayView1::from(&features.values))
+    }
+
+    fn is_finite(&self) -> bool {
+        self.view().sum().is_finite()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct AdaGrad {
+    weights: Vector,
+    squares: Vector,
+}
+
+impl AdaGrad {
+    fn new(weights: Vector) -> Self {
+        Self { weights, squares: Vector([FIRST_ACCUMULATOR; WIDTH]) }
+    }
+
+    /// One step down the pinball loss, whose slope toward a higher bound is `pull`.
+    #[inline]
+    fn step(&mut self, features: &Features, pull: f32, rate: f32) {
+        Zip::from(self.weights.view_mut()).and(self.squares.view_mut()).and(&features.values[..]).for_each(
+            |weight, square, feature| {
+                let gradient = pull * feature;
+                *square += gradient * gradient;
+                *weight += rate * gradient / square.sqrt();
+            },
+        );
+    }
+}
+
+/// Everything that a rollback restores.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Shared {
+    learned: AdaGrad,
+    served: Vector,
+    log_stretch: f32,
+    rounds: u32,
+}
+
+/// The served weights against the last good ones, on the same examples. Both lose alike when the
+/// world changes, so only a difference speaks against the weights.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Trial {
+    rounds: u32,
+    examples: u32,
+    served_loss: f64,
+    good_loss: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sgd {
+    quantile: f32,
+    rate: f32,
+    shared: Shared,
+    last_good: Shared,
+    trial: Trial,
+    /// Labels and misses in the running round.
+    labels: u32,
+    misses: u32,
+    day: DayBound,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SgdTrack {
+    own: AdaGrad,
+    /// The share of the last day's labels that missed.
+    miss_rate: f32,
+    log_widening: f32,
+    day: DayTrack,
+}
+
+impl Default for SgdTrack {
+    fn default() -> Self {
+        Self {
+            own: AdaGrad::new(Vector([0.0; WIDTH])),
+            miss_rate: 0.0,
+            log_widening: 0.0,
+            day: DayTrack::default(),
+        }
+    }
+}
+
+/// A model as it stands for one series.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Linear {
+    weights: Vector,
+    stretch: f32,
+}
+
+impl Linear {
+    #[inline]
+    pub fn bound(&self, features: &Features) -> f64 {
+        let margin = self.weights.dot(features);
+        bound(features, self.factor(margin) * margin)
+    }
+
+    /// A larger stretch must raise the bound, also where the margin is negative.
+    #[inline]
+    fn factor(&self, margin: f32) -> f32 {
+        if margin < 0.0 { self.stretch.recip() } else { self.stretch }
+    }
+
+    /// What each feature adds to the base, in the series' own unit.
+    pub fn contributions(&self, features: &Features) -> [f64; WIDTH] {
+        let unit = f64::from(features.scale) * f64::from(self.factor(self.weights.dot(features)));
+        std::array::from_fn(|index| unit * f64::from(self.weights.0[index] * features.values[index]))
+    }
+}
+
+/// A bound may lie under the last hour's peak, when a burst has passed, but never under zero.
+#[inline]
+fn bound(features: &Features, margin: f32) -> f64 {
+    let margin = if margin >= 0.0 || features.values[0] == 0.0 { margin.max(LEAST_MARGIN) } else { margin };
+    let bound = f64::from(features.base) + f64::from(features.scale) * f64::from(margin);
+    if bound < 0.0 { 0.0 } else { bound }
+}
+
+impl Sgd {
+    pub(crate) fn new(spec: Spec) -> Self {
+        let mut start = Vector([0.0; WIDTH]);
+        for (weight, (name, _)) in start.0.iter_mut().zip(layout()) {
+            *weight = match name {
+                "peak_24h" => 0.7,
+                "max_rise_24h" => 0.4,
+                "constant" => 0.5,
+                _ => 0.0,
+            };
+        }
+        let shared = Shared { learned: AdaGrad::new(start), served: start, log_stretch: 0.0, rounds: 0 };
+        Self {
+            quantile: spec.quantile as f32,
+            rate: spec.rate as f32,
+            shared,
+            last_good: shared,
+            trial: Trial::default(),
+            labels: 0,
+            misses: 0,
+            day: DayBound::new(),
+        }
+    }
+
+    fn pull(&self, missed: bool) -> f32 {
+        if missed { self.quantile } else { self.quantile - 1.0 }
+    }
+
+    /// One step on an example for which the bound `issued` was served.
+    pub(crate) fn learn(&mut self, track: &mut SgdTrack, example: &Example, issued: f32, reach: Reach) {
+        let features = &example.features;
+        if example.covered < TEACHES_AFTER || !features.scale.is_normal() {
+            return;
+        }
+        let target = (example.peak - features.base) / features.scale;
+        let (own, served) = (track.own.weights.dot(features), self.shared.served.dot(features));
+        let (missed, allowed, scored) = (example.peak > issued, 1.0 - self.quantile, example.covered >= DAY);
+        if reach == Reach::All {
+            let pull = self.pull(target > self.shared.learned.weights.dot(features) + own);
+            self.shared.learned.step(features, pull, SHARED_RATE * self.rate);
+            let loss = |margin: f32| pinball(self.quantile.into(), target.min(2.0).into(), margin.into());
+            self.trial.served_loss += loss(served);
+            self.trial.good_loss += loss(self.last_good.served.dot(features));
+            self.trial.examples += 1;
+            self.labels += u32::from(scored);
+            self.misses += u32::from(scored && missed);
+        }
+
+        track.own.step(features, self.pull(target > served + own), OWN_RATE * self.rate);
+        if scored {
+            track.miss_rate += (f32::from(missed) - track.miss_rate) / DAY as f32;
+            // One burst misses for an hour, 4% of a day; only more than that is a habit.
+            let habit = missed && track.miss_rate > allowed + 0.04;
+            track.log_widening =
+                (track.log_widening + WIDENING_RATE * (f32::from(habit) - allowed)).clamp(0.0, 2.0);
+        }
+        if !track.own.weights.is_finite() {
+            track.own = SgdTrack::default().own;
+        }
+    }
+
+    pub(crate) fn learn_day(&mut self, track: &SgdTrack, windows: &Windows) {
+        self.day.learn(&track.day, windows);
+    }
+
+    pub(crate) fn end_round(&mut self) -> bool {
+        self.day.end_round(self.quantile);
+        let shared = &mut self.shared;
+        if self.labels > 0 {
+            let surplus = self.misses as f32 / self.labels as f32 - (1.0 - self.quantile);
+            shared.log_stretch = (shared.log_stretch + CALIBRATION_RATE * surplus).clamp(-1.0, 1.0);
+            (self.labels, self.misses) = (0, 0);
+        }
+        if self.trial.examples > 0 {
+            shared.rounds = shared.rounds.saturating_add(1);
+            let share = (shared.rounds as f32).min(AVERAGED_ROUNDS).recip();
+            Zip::from(shared.served.view_mut())
+                .and(shared.learned.weights.view())
+                .for_each(|served, learned| *served += share * (learned - *served));
+            self.trial.rounds = self.trial.rounds.saturating_add(1);
+        }
+
+        let broken = !shared.served.is_finite() || !shared.learned.weights.is_finite();
+        if !broken && (self.trial.rounds < TRIAL_ROUNDS || self.trial.examples < TRIAL_EXAMPLES) {
+            return false;
+        }
+        let trial = std::mem::take(&mut self.trial);
+        let harmful = broken || trial.served_loss > CLEARLY_WORSE * trial.good_loss;
+        if harmful {
+            self.shared = self.last_good;
+        } else {
+            self.last_good = self.shared;
+        }
+        harmful
+    }
+
+    #[inline]
+    pub(crate) fn linear(&self, track: &SgdTrack) -> Linear {
+        let weights = Vector(std::array::from_fn(|i| self.shared.served.0[i] + track.own.weights.0[i]));
+        Linear { weights, stretch: (self.shared.log_stretch + track.log_widening).exp() }
+    }
+
+    pub(crate) fn predict(&self, track: &mut SgdTrack, windows: &Windows, features: &Features) -> Bounds {
+        let mut hour = self.linear(track).bound(features);
+        if !windows.is_warm() {
+            // Part of the daily cycle is still unseen, and may hold the peak.
+            hour = hour.max(2.0 * f64::from(windows.week_peak()));
+        }
+        Bounds { hour, day: self.day.predict(&mut track.day, windows).max(hour) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidemark_features::{Reading, Resource, Series, Slot, Trends};
+
+    use super::*;
+    use crate::{Kind, Model, Track};
+
+    /// Four noisy tenants. Returns the rounds that were rolled back.
+    fn run(model: &mut Model, tenants: &mut [(Series, Track)], slots: std::ops::Range<i64>) -> usize {
+        let mut random = fastrand::Rng::with_seed(slots.start as u64);
+        let rolled_back = |slot: &i64| {
+            for (series, track) in tenants.iter_mut() {
+                let value = 10.0 + random.f64();
+                series.push(
+                    Slot(*slot),
+                    value,
+                    &Trends::default().advance(&Reading::default()),
+                    Resource::Cpu,
+                );
+                model.learn(track, series, Reach::All, |_| {});
+                model.predict(track, series);
+            }
+            model.end_round()
+        };
+        slots.filter(rolled_back).count()
+    }
+
+    fn spoiled(spoil: impl Fn(&mut Shared), within: i64) {
+        let mut model = Model::new(Spec::new(Kind::Sgd, 0.991), Resource::Cpu);
+        let mut tenants = vec![(Series::default(), Track::default()); 4];
+        assert_eq!(run(&mut model, &mut tenants, 0..3 * DAY), 0);
+        let Model::Sgd(sgd) = &mut model else { unreachable!() };
+        spoil(&mut sgd.shared);
+        assert_eq!(run(&mut model, &mut tenants, 3 * DAY..3 * DAY + within), 1);
+        run(&mut model, &mut tenants, 3 * DAY + within..3 * DAY + within + 1);
+        let bound = tenants[0].1.bounds().unwrap().hour;
+        assert!((10.8..13.0).contains(&bound), "{bound}");
+    }
+
+    #[test]
+    fn non_finite_weights_are_rolled_back_before_they_are_served() {
+        spoiled(|shared| shared.learned.weights.0[3] = f32::NAN, 1);
+    }
+
+    #[test]
+    fn a_run_of_clearly_worse_loss_is_rolled_back() {
+        spoiled(
+            |shared| shared.served.0.iter_mut().for_each(|weight| *weight = 30.0 * weight.abs()),
+            7 * HOUR,
+        );
+    }
+}

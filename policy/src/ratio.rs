@@ -1,0 +1,228 @@
+//! The oversell ratio: by how much a namespace's new Pods' requests are divided.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tidemark_features::{DAY, HOUR, PerResource, Ring, Slot, narrow};
+
+use crate::risk::Risk;
+
+/// Memory is not oversold unless asked for, since it cannot be throttled.
+pub const DEFAULT_CAPS: PerResource<f64> = PerResource { cpu: 2.0, memory: 1.0 };
+pub const HIGHEST_CAPS: PerResource<f64> = PerResource { cpu: 3.0, memory: 1.3 };
+/// The share of slots in which usage may lie between what is reserved and what was declared.
+pub const DEFAULT_SQUEEZE_RATE: f64 = 0.001;
+
+const FIRST_MARGIN: f64 = 1.1;
+const MARGINS: (f64, f64) = (1.0, 2.0);
+/// What one squeezed slot adds to the margin.
+const MARGIN_RATE: f64 = 0.02;
+/// Slots of missing usage over which a ratio returns to 1.
+const FADE: i64 = 6 * HOUR;
+/// What a slot of the worst distress takes off the overselling, and what a calm slot gives back.
+const DISTRESS_STEP: f64 = 0.25;
+const RECOVERY_STEP: f64 = 1.0 / DAY as f64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    WeekPeak,
+    Cap,
+    NoRoom,
+    #[default]
+    WarmingUp,
+    NoRequests,
+    SevereRisk,
+    Distress,
+    StaleUsage,
+}
+
+impl Reason {
+    /// A stable name, as for an Event.
+    pub fn code(self) -> &'static str {
+        self.texts().0
+    }
+
+    fn texts(self) -> (&'static str, &'static str) {
+        match self {
+            Reason::WeekPeak => ("WeekPeak", "declared requests over the 7-day peak of usage and a margin"),
+            Reason::Cap => ("Cap", "the cap"),
+            Reason::NoRoom => {
+                ("NoRoom", "the 7-day peak of usage leaves no room under the declared requests")
+            }
+            Reason::WarmingUp => ("WarmingUp", "under 24 hours of samples"),
+            Reason::NoRequests => ("NoRequests", "no requests are known that could be shrunk"),
+            Reason::SevereRisk => ("SevereRisk", "frozen: the bound missed in 20% of the last day"),
+            Reason::Distress => {
+                ("Distress", "lowered after throttling, CPU pressure, rising latency, OOM kills or restarts")
+            }
+            Reason::StaleUsage => ("StaleUsage", "returning to 1: usage is missing or old"),
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.texts().1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub ratio: f64,
+    pub reason: Reason,
+}
+
+impl Default for Decision {
+    fn default() -> Self {
+        Self { ratio: 1.0, reason: Reason::WarmingUp }
+    }
+}
+
+impl Decision {
+    /// The ratio once usage has been missing for `slots` longer than it should be.
+    pub fn faded(self, slots: i64) -> Self {
+        if slots <= 0 || self.ratio <= 1.0 {
+            return self;
+        }
+        let left = (1.0 - slots as f64 / FADE as f64).max(0.0);
+        Self { ratio: 1.0 + (self.ratio - 1.0) * left, reason: Reason::StaleUsage }
+    }
+}
+
+/// Signs that measured usage understates need. `None` is unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Distress {
+    /// The share of CPU periods that were throttled.
+    pub throttled: Option<f64>,
+    /// The share of time spent waiting for a CPU.
+    pub pressure: Option<f64>,
+    /// Latency against its last hour: 0.5 is half as slow again.
+    pub latency_trend: Option<f64>,
+    pub oom_kills: Option<f64>,
+    pub restarts_per_pod: Option<f64>,
+}
+
+impl Distress {
+    /// From 0, calm, to 1. Each sign counts from a level that healthy workloads stay under.
+    fn severity(&self) -> f64 {
+        [
+            (self.throttled, 0.25, 0.75),
+            (self.pressure, 0.1, 0.5),
+            (self.latency_trend, 0.25, 1.0),
+            (self.oom_kills, 0.0, 1.0),
+            (self.restarts_per_pod, 0.05, 0.5),
+        ]
+        .into_iter()
+        .filter_map(|(sign, calm, worst)| Some(((sign? - calm) / (worst - calm)).min(1.0)))
+        .fold(0.0, f64::max)
+    }
+}
+
+/// One slot of the Pods that may be shrunk.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Inputs {
+    pub usage: f64,
+    pub declared: Option<f64>,
+    pub distress: Distress,
+    /// The squeeze rate to aim for.
+    pub squeeze_rate: f64,
+}
+
+/// What the ratio remembers of one namespace and resource.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    /// By the hour.
+    peaks: Ring<169>,
+    declared: Ring<24>,
+    hour: Option<i64>,
+    week_peak: f64,
+    median_declared: Option<f64>,
+    present_declared: Option<f64>,
+    margin: f64,
+    /// The share of requests that Pods hold, taken as the mean of 1 / ratio over about a day: a ratio
+    /// reaches only new Pods.
+    reserved_share: f64,
+    /// The share of the overselling that distress has taken back.
+    withheld: f64,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            peaks: Ring::default(),
+            declared: Ring::default(),
+            hour: None,
+            week_peak: 0.0,
+            median_declared: None,
+            present_declared: None,
+            margin: FIRST_MARGIN,
+            reserved_share: 1.0,
+            withheld: 0.0,
+        }
+    }
+}
+
+impl State {
+    /// Takes in a slot, during which the ratio `in_force` applied.
+    pub fn observe(&mut self, slot: Slot, inputs: &Inputs, in_force: f64) {
+        let hour = slot.hour();
+        self.peaks.raise(hour, narrow(inputs.usage));
+        if let Some(declared) = inputs.declared {
+            self.declared.raise(hour, narrow(declared));
+        }
+        if self.hour.replace(hour) != Some(hour) {
+            self.week_peak = self.peaks.max(hour - 168..=hour).map_or(0.0, f64::from);
+            let mut day: Vec<f32> = self.declared.values(hour - 23..=hour).collect();
+            day.sort_unstable_by(f32::total_cmp);
+            self.median_declared = day.get(day.len().saturating_sub(1) / 2).copied().map(f64::from);
+        }
+        self.week_peak = self.week_peak.max(inputs.usage);
+        self.present_declared = inputs.declared;
+
+        self.reserved_share += (in_force.recip() - self.reserved_share) / (DAY / 2) as f64;
+        if let Some(declared) = inputs.declared.filter(|_| in_force > 1.0 || self.reserved_share < 0.99) {
+            let squeezed = inputs.usage > declared * self.reserved_share && inputs.usage <= declared;
+            let step = MARGIN_RATE * (f64::from(squeezed) - inputs.squeeze_rate);
+            self.margin = (self.margin + step).clamp(MARGINS.0, MARGINS.1);
+        }
+        self.withheld = match inputs.distress.severity() {
+            0.0 => (self.withheld - RECOVERY_STEP).max(0.0),
+            severity => (self.withheld + DISTRESS_STEP * severity).min(1.0),
+        };
+    }
+
+    /// The highest usage of the last seven days.
+    pub fn week_peak(&self) -> f64 {
+        self.week_peak
+    }
+
+    pub fn margin(&self) -> f64 {
+        self.margin
+    }
+
+    /// The ratio, from 1 to `cap`, in hundredths.
+    pub fn decide(&self, warm: bool, risk: Risk, cap: f64) -> Decision {
+        let whole = |reason: Reason| Decision { ratio: 1.0, reason };
+        // A scale-out raises declared requests before usage follows, and must not shrink its own Pods.
+        let declared = self.present_declared.map(|now| now.min(self.median_declared.unwrap_or(now)));
+        let room = match declared.filter(|declared| *declared > 0.0) {
+            _ if !warm => return whole(Reason::WarmingUp),
+            None => return whole(Reason::NoRequests),
+            _ if cap <= 1.0 => return whole(Reason::Cap),
+            _ if risk == Risk::Severe => return whole(Reason::SevereRisk),
+            Some(declared) => declared / (self.week_peak * self.margin),
+        };
+        let (ratio, reason) = match room {
+            ..1.01 => return whole(Reason::NoRoom),
+            _ if self.withheld > 0.0 => {
+                (1.0 + (room.min(cap) - 1.0) * (1.0 - self.withheld), Reason::Distress)
+            }
+            _ if room >= cap => return Decision { ratio: cap, reason: Reason::Cap },
+            _ => (room, Reason::WeekPeak),
+        };
+        Decision { ratio: (ratio * 100.0 + 1e-4).floor() / 100.0, reason }
+    }
+}
+
+#[cfg(test)]
+mod tests;

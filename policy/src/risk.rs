@@ -1,0 +1,53 @@
+//! How far a namespace's bound can be trusted right now.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Risk {
+    #[default]
+    None,
+    Low,
+    High,
+    /// Overselling is frozen and the quota does not fall.
+    Severe,
+}
+
+impl Risk {
+    /// From the share of the last 24 hours' slots that were `missed`, and the `worst_excess` of the
+    /// last hour as a share of its bound.
+    pub fn assess(missed: f64, worst_excess: f64) -> Self {
+        match missed {
+            0.20.. => Risk::Severe,
+            0.10.. => Risk::High,
+            _ if worst_excess > 0.4 => Risk::High,
+            0.05.. => Risk::Low,
+            _ => Risk::None,
+        }
+    }
+
+    /// 0 to 3.
+    pub fn level(self) -> u8 {
+        self as u8
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn levels_begin_at_their_thresholds() {
+        let cases = [
+            (0.049, 0.4, 0),
+            (0.05, 0.0, 1),
+            (0.099, 0.0, 1),
+            (0.1, 0.0, 2),
+            (0.0, 0.41, 2),
+            (0.199, 9.0, 2),
+            (0.2, 0.0, 3),
+        ];
+        for (missed, excess, level) in cases {
+            assert_eq!(Risk::assess(missed, excess).level(), level, "{missed} missed, by up to {excess}");
+        }
+    }
+}
