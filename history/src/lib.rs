@@ -1,5 +1,19 @@
 //! Usage history from files and Prometheus, as readings in 5-minute slots.
 
+mod csv;
+mod error;
+mod files;
+mod input;
+mod json;
+pub mod limits;
+mod notes;
+mod options;
+mod series;
 mod table;
 
+pub use error::Error;
+pub use files::read_files;
+pub use options::{
+    DateOrder, DecimalMark, ReadOptions, parse_column, parse_date_order, parse_decimal_mark, parse_time_zone,
+};
 pub use table::{Builder, Dropped, History, NamespaceId, Row};

@@ -5,6 +5,9 @@ use std::collections::HashMap;
 use serde::Serialize;
 use tidemark_features::{Aggregator, Reading, Signal, Slot, Unusable, usable};
 
+use crate::limits::{MAX_NAME_BYTES, MAX_NAMESPACES, MAX_SAMPLES, YEARS, within_years};
+use crate::notes::{Notes, Topic, instant, quoted};
+
 /// What was left out of a history.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Dropped {
@@ -44,6 +47,7 @@ pub struct Builder {
     ids: HashMap<String, NamespaceId>,
     samples: Vec<Sample>,
     dropped: Dropped,
+    pub(crate) notes: Notes,
 }
 
 impl Builder {
@@ -56,38 +60,116 @@ impl Builder {
         id
     }
 
-    /// Adds a sample, or counts it as dropped.
-    pub fn add(&mut self, unix_millis: i64, namespace: NamespaceId, signal: Signal, value: f64) {
-        match usable(value) {
-            Ok(value) => self.samples.push(Sample { unix_millis, value, namespace: namespace.0, signal }),
-            Err(Unusable::NotFinite) => self.dropped.not_finite += 1,
-            Err(Unusable::Negative) => self.dropped.negative += 1,
-            Err(Unusable::TooLarge) => self.dropped.too_large += 1,
+    /// As [`Self::namespace`], for a name that comes from outside.
+    pub(crate) fn checked_namespace(&mut self, name: &str) -> Result<NamespaceId, String> {
+        match self.ids.get(name) {
+            Some(id) => Ok(*id),
+            None if name.is_empty() => Err("the namespace is empty; name one, or remove its samples".into()),
+            None if name.len() > MAX_NAME_BYTES => Err(format!(
+                "the namespace {} is longer than {MAX_NAME_BYTES} bytes; shorten it",
+                quoted(name)
+            )),
+            None if self.ids.len() >= MAX_NAMESPACES => {
+                Err(format!("there are more than {MAX_NAMESPACES} namespaces; export fewer at a time"))
+            }
+            None => Ok(self.namespace(name)),
         }
     }
 
+    /// Adds a sample, or counts it as dropped.
+    #[inline]
+    pub fn add(&mut self, unix_millis: i64, namespace: NamespaceId, signal: Signal, value: f64) {
+        match usable(value) {
+            Ok(value) => self.samples.push(Sample { unix_millis, value, namespace: namespace.0, signal }),
+            Err(why) => self.count_dropped(why),
+        }
+    }
+
+    /// As [`Self::add`], for a sample that comes from outside.
+    #[inline]
+    pub(crate) fn checked_add(
+        &mut self,
+        unix_millis: i64,
+        namespace: NamespaceId,
+        signal: Signal,
+        value: f64,
+    ) -> Result<(), String> {
+        self.check_room(1)?;
+        if !within_years(unix_millis) {
+            return Err(format!("{} is outside {YEARS}; correct or remove it", instant(unix_millis)));
+        }
+        self.add(unix_millis, namespace, signal, value);
+        Ok(())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.samples.len()
+    }
+
+    #[inline]
+    pub(crate) fn check_room(&self, more: usize) -> Result<(), String> {
+        if self.samples.len() + more > MAX_SAMPLES {
+            return Err(format!(
+                "there are more than {MAX_SAMPLES} samples; use a shorter range or a longer step"
+            ));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn count_dropped(&mut self, why: Unusable) {
+        let (count, topic) = match why {
+            Unusable::NotFinite => (&mut self.dropped.not_finite, Topic::NotFinite),
+            Unusable::Negative => (&mut self.dropped.negative, Topic::Negative),
+            Unusable::TooLarge => (&mut self.dropped.too_large, Topic::TooLarge),
+        };
+        *count += 1;
+        self.notes.count(topic);
+    }
+
     pub fn finish(self) -> History {
-        let Builder { ids, mut samples, mut dropped } = self;
+        let Builder { ids, mut samples, mut dropped, mut notes } = self;
+        let mut sampled = vec![false; ids.len()];
+        for sample in &samples {
+            sampled[sample.namespace as usize] = true;
+        }
         let mut names: Vec<(String, NamespaceId)> = ids.into_iter().collect();
         names.sort_by(|a, b| a.0.cmp(&b.0));
         let mut rank = vec![0; names.len()];
-        for (position, (_, id)) in names.iter().enumerate() {
-            rank[id.0 as usize] = position as u32;
+        let mut namespaces = Vec::new();
+        for (name, id) in names {
+            if sampled[id.0 as usize] {
+                rank[id.0 as usize] = namespaces.len() as u32;
+                namespaces.push(name);
+            } else {
+                notes.count_at(Topic::EmptyNamespace, || quoted(&name));
+            }
         }
         for sample in &mut samples {
             sample.namespace = rank[sample.namespace as usize];
         }
-        samples.sort_unstable_by_key(Sample::key);
+        // The stable sort merges runs, and an export is a few long ones: a file or a series each.
+        samples.sort_by_key(Sample::key);
         samples.dedup_by(|next, kept| {
-            let duplicate = next.key() == kept.key();
-            if duplicate {
-                dropped.duplicates += 1;
-                dropped.conflicting += u64::from(next.value != kept.value);
-                kept.value = kept.value.max(next.value);
+            if (next.unix_millis, next.namespace, next.signal)
+                != (kept.unix_millis, kept.namespace, kept.signal)
+            {
+                return false;
             }
-            duplicate
+            let place = || {
+                let name = quoted(&namespaces[next.namespace as usize]);
+                format!("{} of {name} at {}", next.signal.name(), instant(next.unix_millis))
+            };
+            dropped.duplicates += 1;
+            notes.count_at(Topic::Duplicate, place);
+            if next.value != kept.value {
+                dropped.conflicting += 1;
+                notes.count_at(Topic::Conflict, place);
+            }
+            kept.value = kept.value.max(next.value);
+            true
         });
-        History { namespaces: names.into_iter().map(|(name, _)| name).collect(), samples, dropped }
+        History { namespaces, samples, dropped, notes: notes.into_sentences() }
     }
 }
 
@@ -105,10 +187,16 @@ pub struct History {
     namespaces: Vec<String>,
     samples: Vec<Sample>,
     dropped: Dropped,
+    notes: Vec<String>,
 }
 
 impl History {
-    /// In alphabetical order.
+    /// A sentence on each kind of thing that was dropped, ignored or assumed.
+    pub fn notes(&self) -> Vec<String> {
+        self.notes.clone()
+    }
+
+    /// Those that have a sample, in alphabetical order.
     pub fn namespaces(&self) -> &[String] {
         &self.namespaces
     }

@@ -1,0 +1,194 @@
+//! Finding a header, and what it says each column holds.
+
+use tidemark_features::Signal;
+
+use super::lines::Cells;
+use super::unit::{self, Scale};
+use super::{decode, time};
+use crate::notes::quoted;
+use crate::options::{NEEDS_COLUMN, folded, signal_named};
+use crate::series::{Distinct, Labels, labels_in};
+use crate::{Builder, NamespaceId};
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// By precedence, since a wide export may have a namespace called `ts` beside its `Time`.
+const TIME_NAMES: [&str; 10] = [
+    "timestamp",
+    "time",
+    "datetime",
+    "date",
+    "timestamputc",
+    "timeutc",
+    "timestampms",
+    "unixtime",
+    "epoch",
+    "ts",
+];
+const NAMESPACE_NAMES: [&str; 2] = ["exportednamespace", "namespace"];
+
+pub struct Header {
+    pub separator: u8,
+    names: Vec<String>,
+    time: usize,
+}
+
+pub struct Column {
+    pub index: usize,
+    pub signal: Signal,
+    /// The unit in the column's name.
+    pub scale: Scale,
+    pub owner: Owner,
+}
+
+#[derive(Clone, Copy)]
+pub enum Owner {
+    /// A wide file has a column for each namespace.
+    Fixed(NamespaceId),
+    /// The cell at this position names the row's namespace.
+    Cell(usize),
+}
+
+pub struct Layout {
+    pub separator: u8,
+    pub time: usize,
+    /// Where the date has a column of its own.
+    pub date: Option<usize>,
+    pub columns: Vec<Column>,
+    /// Cells up to the last that is read, and up to the last that has a name.
+    pub needed: usize,
+    pub named: usize,
+}
+
+fn position(names: &[String], wanted: &[&str]) -> Option<usize> {
+    let names: Vec<String> = names.iter().map(|name| folded(name)).collect();
+    wanted.iter().find_map(|wanted| names.iter().position(|name| name == wanted))
+}
+
+impl Header {
+    /// A header has a time column and another, and unlike `Date,2026-01-31` holds no date itself.
+    pub fn find(line: &[u8]) -> Option<Self> {
+        let mut cells = Cells::default();
+        let is_date = |cell: &[u8]| {
+            cell.iter().any(|byte| b"-/:".contains(byte))
+                && time::parse(cell, &jiff::tz::TimeZone::UTC).is_ok()
+        };
+        let candidates = SEPARATORS.into_iter().filter_map(|separator| {
+            if !cells.split(line, separator) || cells.iter().filter(|cell| !cell.is_empty()).count() < 2 {
+                return None;
+            }
+            let mut names: Vec<String> = cells.iter().map(|cell| decode(cell).trim().to_owned()).collect();
+            names.truncate(names.iter().rposition(|name| !name.is_empty())? + 1);
+            let time = position(&names, &TIME_NAMES)?;
+            (!cells.iter().any(is_date)).then_some(Self { separator, names, time })
+        });
+        candidates.max_by_key(|header| header.names.len())
+    }
+
+    pub fn layout(&self, column: Option<Signal>, builder: &mut Builder) -> Result<Layout, String> {
+        let date = position(&self.names, &["date"]).filter(|_| folded(&self.names[self.time]) == "time");
+        let namespace = position(&self.names, &NAMESPACE_NAMES);
+        let others = self.names.iter().map(String::as_str).enumerate();
+        let others = others.filter(|(index, _)| ![Some(self.time), date, namespace].contains(&Some(*index)));
+        let columns = match namespace {
+            Some(namespace) => long(others, namespace, column, builder)?,
+            None => wide(others, column, builder)?,
+        };
+        let read = columns.iter().map(|column| column.index).chain(namespace).chain(date);
+        let needed = read.fold(self.time, usize::max) + 1;
+        Ok(Layout {
+            separator: self.separator,
+            time: self.time,
+            date,
+            columns,
+            needed,
+            named: self.names.len(),
+        })
+    }
+}
+
+/// A signal's name, alone or before a unit: `memory_usage (MiB)`, `cpu_usage_cores`.
+fn measure(name: &str) -> Result<Option<(Signal, Scale)>, String> {
+    if let Some((signal, unit)) = name.split_once(['(', '[', '（'])
+        && let Some(signal) = signal_named(signal)
+    {
+        let unit = unit.trim_end_matches([')', ']', '）']);
+        let scale = unit::scale(unit, signal).ok_or_else(|| {
+            format!("{} is not a unit of {}; convert the column, or rename it", quoted(unit), signal.name())
+        })?;
+        return Ok(Some((signal, scale)));
+    }
+    let suffixed = || {
+        let (signal, unit) = name.rsplit_once(['_', ' '])?;
+        let signal = signal_named(signal)?;
+        Some((signal, unit::scale(unit, signal)?))
+    };
+    Ok(signal_named(name).map(|signal| (signal, Scale::ONE)).or_else(suffixed))
+}
+
+fn long<'a>(
+    names: impl Iterator<Item = (usize, &'a str)>,
+    namespace: usize,
+    value: Option<Signal>,
+    builder: &mut Builder,
+) -> Result<Vec<Column>, String> {
+    let mut columns: Vec<Column> = Vec::new();
+    let mut ignored = Vec::new();
+    for (index, name) in names {
+        let given = value.filter(|_| folded(name) == "value").map(|signal| (signal, Scale::ONE));
+        match measure(name)?.or(given) {
+            Some((signal, _)) if columns.iter().any(|column| column.signal == signal) => {
+                return Err(format!("two columns hold {}; remove one", signal.name()));
+            }
+            Some((signal, scale)) => {
+                columns.push(Column { index, signal, scale, owner: Owner::Cell(namespace) })
+            }
+            None => ignored.push((index, name)),
+        }
+    }
+    if columns.is_empty() {
+        return Err(match ignored.iter().any(|(_, name)| folded(name) == "value") {
+            true => NEEDS_COLUMN.into(),
+            false => {
+                "no column holds values; name them cpu_usage, memory_usage, cpu_requests, memory_requests"
+                    .into()
+            }
+        });
+    }
+    for (index, name) in ignored {
+        builder.notes.remark(&match name {
+            "" => format!("ignored column {}, which has no name", index + 1),
+            _ => format!("ignored the unknown column {}", quoted(name)),
+        });
+    }
+    // In this order a file sorted by time and namespace needs no sorting.
+    columns.sort_by_key(|column| column.signal);
+    Ok(columns)
+}
+
+fn wide<'a>(
+    names: impl Iterator<Item = (usize, &'a str)> + Clone,
+    signal: Option<Signal>,
+    builder: &mut Builder,
+) -> Result<Vec<Column>, String> {
+    // `pods` and `cpu-usage` could be namespaces; `cpu_usage` and `CPU Usage` could not.
+    if names.clone().any(|(_, name)| name.contains(['_', ' ']) && matches!(measure(name), Ok(Some(_)))) {
+        return Err("no column is named namespace; add one, or rename the one that holds it".into());
+    }
+    let signal = signal.ok_or_else(|| format!("there is no namespace column, and {NEEDS_COLUMN}"))?;
+    let mut distinct = Distinct::default();
+    let mut columns = Vec::new();
+    for (index, name) in names {
+        if name.is_empty() {
+            builder.notes.remark(&format!("ignored column {}, which has no name", index + 1));
+            continue;
+        }
+        // Two columns of one name are two series behind one legend, so each gets a label of its own.
+        let legend =
+            || Labels::from([("namespace".into(), name.into()), ("column".into(), index.to_string())]);
+        if let Some(id) = distinct.namespace(&labels_in(name).unwrap_or_else(legend), builder)? {
+            columns.push(Column { index, signal, scale: Scale::ONE, owner: Owner::Fixed(id) });
+        }
+    }
+    distinct.finish()?;
+    Ok(columns)
+}

@@ -1,0 +1,167 @@
+//! The rows under a header, as samples.
+
+use jiff::tz::TimeZone;
+use tidemark_features::Signal;
+
+use super::convention::Convention;
+use super::header::{Layout, Owner};
+use super::lines::Cells;
+use super::time::Instant;
+use super::unit::Scale;
+use super::{decode, number, time};
+use crate::error::LineError;
+use crate::notes::quoted;
+use crate::{Builder, NamespaceId, ReadOptions};
+
+/// A sample whose time or value depends on a convention that the file has yet to show.
+struct Waiting {
+    line: u64,
+    unix_millis: [i64; 2],
+    value: [f64; 2],
+    namespace: NamespaceId,
+    signal: Signal,
+}
+
+/// Reads rows that share their conventions.
+pub struct Rows {
+    zone: Option<TimeZone>,
+    dates: Convention,
+    decimals: Convention,
+    waiting: Vec<Waiting>,
+    /// The last time read and its text: most files repeat it for each namespace.
+    last_time: Option<Instant>,
+    last_text: Vec<u8>,
+    local_times: bool,
+    not_utf8: bool,
+    /// Some number had four digits in a row, so the file does not group thousands.
+    ungrouped: bool,
+}
+
+impl Rows {
+    pub fn new(options: &ReadOptions) -> Self {
+        let (order, mark) = (options.date_order, options.decimal_mark);
+        Self {
+            zone: options.time_zone.clone(),
+            dates: Convention::new("--date-order", ["day-first", "month-first"], order.map(|o| o as usize)),
+            decimals: Convention::new("--decimal-mark", ["point", "comma"], mark.map(|m| m as usize)),
+            waiting: Vec::new(),
+            last_time: None,
+            last_text: Vec::new(),
+            local_times: false,
+            not_utf8: false,
+            ungrouped: false,
+        }
+    }
+
+    /// An error means that the line is no row of data, though it may be a header or a title.
+    pub fn time(&mut self, layout: &Layout, cells: &Cells) -> Result<Instant, String> {
+        let cell = cells.get(layout.time);
+        if layout.date.is_none()
+            && self.last_text == cell
+            && let Some(instant) = self.last_time
+        {
+            return Ok(instant);
+        }
+        self.last_time = None;
+        self.last_text.clear();
+        // A time column that holds more than a time of day has the date in it already.
+        if let Some(date) = layout.date.filter(|_| cell.iter().take(3).any(|byte| *byte == b':')) {
+            self.last_text.extend(cells.get(date).iter().chain(b" "));
+        }
+        self.last_text.extend_from_slice(cell);
+        let instant = time::parse(&self.last_text, self.zone.as_ref().unwrap_or(&TimeZone::UTC))?;
+        self.local_times |= instant.local;
+        Ok(*self.last_time.insert(instant))
+    }
+
+    pub fn add(
+        &mut self,
+        instant: Instant,
+        layout: &Layout,
+        cells: &Cells,
+        builder: &mut Builder,
+    ) -> Result<(), String> {
+        check_width(layout, cells)?;
+        let line = builder.notes.line;
+        let unix_millis = self.dates.weigh(instant.unix_millis, line, &self.last_text)?;
+        let mut of_row = None;
+        for column in &layout.columns {
+            let cell = cells.get(column.index);
+            if number::is_blank(cell) {
+                continue;
+            }
+            let namespace = match (column.owner, of_row) {
+                (Owner::Fixed(id), _) | (_, Some(id)) => id,
+                (Owner::Cell(index), None) => *of_row.insert(self.namespace(cells.get(index), builder)?),
+            };
+            let mut value = self.decimals.weigh(number::parse(cell, column.signal)?, line, cell)?;
+            // A cell's own unit goes before its column's.
+            if column.scale != Scale::ONE && cell.last().is_some_and(u8::is_ascii_digit) {
+                value = value.map(|value| column.scale.apply(value));
+            }
+            if self.decimals.chosen.is_none() {
+                self.ungrouped |= cell.len() > 3 && cell.iter().all(u8::is_ascii_digit);
+            }
+            let signal = column.signal;
+            if unix_millis[0] == unix_millis[1] && value[0].to_bits() == value[1].to_bits() {
+                builder.checked_add(unix_millis[0], namespace, signal, value[0])?;
+            } else {
+                builder.check_room(self.waiting.len() + 1)?;
+                self.waiting.push(Waiting { line, unix_millis, value, namespace, signal });
+            }
+        }
+        Ok(())
+    }
+
+    fn namespace(&mut self, cell: &[u8], builder: &mut Builder) -> Result<NamespaceId, String> {
+        let name = decode(cell);
+        self.not_utf8 |= matches!(name, std::borrow::Cow::Owned(_));
+        builder.checked_namespace(&name)
+    }
+
+    /// Adds the samples that waited for the rest of the file.
+    pub fn finish(mut self, separator: u8, builder: &mut Builder) -> Result<(), LineError> {
+        if let (None, Some(doubt)) = (self.decimals.chosen, &self.decimals.doubt) {
+            // Semicolons are the mark of a country where 1.234 can be a thousand and more.
+            self.decimals.chosen = match (doubt.cell.contains(&b','), separator == b';') {
+                (false, false) => Some(0),
+                (comma, true) if self.ungrouped => Some(usize::from(comma)),
+                _ => None,
+            };
+        }
+        let verdict =
+            |convention: &Convention| convention.verdict().map_err(|(line, why)| LineError::new(line, why));
+        let (order, mark) = (verdict(&self.dates)?, verdict(&self.decimals)?);
+        for Waiting { line, unix_millis, value, namespace, signal } in self.waiting {
+            builder.notes.line = line;
+            let added = builder.checked_add(unix_millis[order], namespace, signal, value[mark]);
+            added.map_err(|message| LineError::new(line, message))?;
+        }
+        if self.local_times && self.zone.is_none() {
+            builder.notes.remark("read times without an offset as UTC; --time-zone names another zone");
+        }
+        if self.not_utf8 {
+            builder.notes.remark("read names that are not UTF-8 as Windows-1252");
+        }
+        Ok(())
+    }
+}
+
+/// A row of another width than its header has values under the wrong names.
+fn check_width(layout: &Layout, cells: &Cells) -> Result<(), String> {
+    if cells.len() < layout.needed {
+        return Err(format!(
+            "the row has {} cells and the header {}; complete or remove it",
+            cells.len(),
+            layout.named
+        ));
+    }
+    match (layout.named..cells.len()).map(|index| cells.get(index)).find(|cell| !cell.is_empty()) {
+        None => Ok(()),
+        Some(extra) => Err(format!(
+            "{} is beyond the header's {} columns; put quotes around cells that hold the separator",
+            quoted(extra),
+            layout.named
+        )),
+    }
+}

@@ -1,0 +1,33 @@
+//! Why a history could not be read.
+
+/// Displays as `file:line: cause; fix`. A server's address stands in for the file.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{origin}{}: {message}", .line.map(|line| format!(":{line}")).unwrap_or_default())]
+pub struct Error {
+    pub origin: String,
+    pub line: Option<u64>,
+    pub message: String,
+}
+
+impl Error {
+    pub(crate) fn new(origin: impl ToString, message: impl ToString) -> Self {
+        Self { origin: origin.to_string(), line: None, message: message.to_string() }
+    }
+}
+
+/// An error from code that knows the line and not the file.
+#[derive(Debug)]
+pub(crate) struct LineError {
+    pub line: u64,
+    pub message: String,
+}
+
+impl LineError {
+    pub fn new(line: u64, message: impl ToString) -> Self {
+        Self { line, message: message.to_string() }
+    }
+
+    pub fn within(self, origin: &str) -> Error {
+        Error { origin: origin.to_owned(), line: Some(self.line.max(1)), message: self.message }
+    }
+}

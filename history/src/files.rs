@@ -1,0 +1,74 @@
+//! Several files of any format, joined into one history.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use tidemark_features::Signal;
+
+use crate::error::LineError;
+use crate::input::{self, BUFFER_BYTES, Text};
+use crate::options::{NEEDS_COLUMN, signal_named};
+use crate::series::Distinct;
+use crate::{Builder, Error, History, ReadOptions, csv, json};
+
+/// `-` is standard input. `cpu_usage=FILE`, unless a file has that name, says what FILE holds.
+pub fn read_files(paths: &[PathBuf], options: &ReadOptions) -> Result<History, Error> {
+    let mut builder = Builder::default();
+    let mut origins = Vec::new();
+    for path in paths {
+        let (column, path) =
+            named_column(path).map_or((options.column, &**path), |(c, path)| (Some(c), path));
+        let (origin, bytes): (String, Box<dyn Read>) = if path == Path::new("-") {
+            ("standard input".to_owned(), Box::new(io::stdin().lock()))
+        } else {
+            let file =
+                File::open(path).map_err(|e| Error::new(path.display(), format!("cannot open it: {e}")))?;
+            (path.display().to_string(), Box::new(file))
+        };
+        let before = builder.len();
+        read(&origin, bytes, &ReadOptions { column, ..options.clone() }, &mut builder)?;
+        if builder.len() == before {
+            builder.notes.remark("the file holds no usable sample");
+        }
+        origins.push(origin);
+    }
+    let history = builder.finish();
+    if history.samples() == 0 {
+        let origin = if origins.is_empty() { "no file given".to_owned() } else { origins.join(", ") };
+        let hint = match history.dropped() == Default::default() {
+            true => "check the export's query and time range",
+            false => "every value is NaN, infinite, negative or above 2^63",
+        };
+        return Err(Error::new(origin, format!("there are no samples; {hint}")));
+    }
+    Ok(history)
+}
+
+fn named_column(path: &Path) -> Option<(Signal, &Path)> {
+    let (column, file) = path.to_str()?.split_once('=')?;
+    signal_named(column).filter(|_| !path.exists()).map(|signal| (signal, Path::new(file)))
+}
+
+fn read(origin: &str, bytes: impl Read, options: &ReadOptions, builder: &mut Builder) -> Result<(), Error> {
+    builder.notes.origin = origin.to_owned();
+    builder.notes.line = 0;
+    match input::open(bytes).map_err(|error| Error::new(origin, error))? {
+        Text::Csv(text) => csv::read(BufReader::with_capacity(BUFFER_BYTES, text), options, builder),
+        Text::Json(text) => {
+            let mut distinct = Distinct::default();
+            let warnings = json::read(BufReader::with_capacity(BUFFER_BYTES, text), &mut |series| {
+                let signal = options.column.ok_or(NEEDS_COLUMN)?;
+                let Some(namespace) = distinct.namespace(&series.metric, builder)? else { return Ok(()) };
+                series
+                    .points()
+                    .try_for_each(|p| builder.checked_add(p.unix_millis, namespace, signal, p.value))
+            });
+            warnings.and_then(|warnings| {
+                warnings.iter().for_each(|warning| builder.notes.remark(warning));
+                distinct.finish().map_err(|message| LineError::new(1, message))
+            })
+        }
+    }
+    .map_err(|error| error.within(origin))
+}

@@ -1,0 +1,168 @@
+//! Prometheus's answers to `query` and `query_range`, a series at a time.
+
+use std::fmt;
+use std::io::Read;
+
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use crate::error::LineError;
+use crate::notes::{printable, quoted};
+use crate::series::Labels;
+
+const MAX_MESSAGE_CHARS: usize = 400;
+
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "a Prometheus series with `metric` and `values`")]
+pub struct Series {
+    pub metric: Labels,
+    values: Option<Vec<Point>>,
+    value: Option<Point>,
+}
+
+impl Series {
+    pub fn points(&self) -> impl Iterator<Item = &Point> {
+        self.values.iter().flatten().chain(&self.value)
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(from = "(Number, Option<Number>)")]
+pub struct Point {
+    pub unix_millis: i64,
+    pub value: f64,
+}
+
+impl From<(Number, Option<Number>)> for Point {
+    fn from((Number(time), value): (Number, Option<Number>)) -> Self {
+        // Prometheus writes seconds, and tools that pass its answers on often write milliseconds.
+        let millis = if time < 1e11 { time * 1000.0 } else { time };
+        Self { unix_millis: millis.round() as i64, value: value.map_or(f64::NAN, |number| number.0) }
+    }
+}
+
+/// A number, bare or in a string.
+struct Number(f64);
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(NumberVisitor).map(Number)
+    }
+}
+
+struct NumberVisitor;
+
+impl Visitor<'_> for NumberVisitor {
+    type Value = f64;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a number")
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<f64, E> {
+        Ok(number)
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<f64, E> {
+        Ok(number as f64)
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<f64, E> {
+        Ok(number as f64)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<f64, E> {
+        text.trim().parse().map_err(|_| E::custom(format!("{} is not a number; correct it", quoted(text))))
+    }
+}
+
+pub type Sink<'a> = dyn FnMut(Series) -> Result<(), String> + 'a;
+
+/// Reads one answer, or several back to back, and returns the warnings in them as remarks.
+pub fn read(text: impl Read, sink: &mut Sink<'_>) -> Result<Vec<String>, LineError> {
+    let mut deserializer = serde_json::Deserializer::from_reader(text);
+    let mut answer = Answer { sink, warnings: Vec::new(), has_result: false };
+    loop {
+        (&mut answer).deserialize(&mut deserializer).map_err(located)?;
+        match deserializer.end() {
+            Ok(()) => break,
+            Err(error) if error.is_io() => return Err(located(error)),
+            Err(_) => {}
+        }
+    }
+    if !answer.has_result {
+        return Err(LineError::new(1, "the JSON has no data.result; save the answer of /api/v1/query_range"));
+    }
+    Ok(answer.warnings)
+}
+
+fn located(error: serde_json::Error) -> LineError {
+    let text = error.to_string();
+    let cause = text.strip_suffix(&format!(" at line {} column {}", error.line(), error.column()));
+    let cause = printable(cause.unwrap_or(&text).as_bytes(), MAX_MESSAGE_CHARS);
+    let message = match error.is_syntax() || error.is_eof() {
+        true => format!("the JSON is broken at column {} ({cause}); export it again", error.column()),
+        false => cause,
+    };
+    LineError::new(error.line() as u64, message)
+}
+
+/// Descends through `data` and `result`, so that an answer which `jq` or `promtool` has cut down to
+/// either reads the same.
+struct Answer<'a, 'b> {
+    sink: &'a mut Sink<'b>,
+    warnings: Vec<String>,
+    has_result: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for &mut Answer<'_, '_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Answer<'_, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an answer of Prometheus's /api/v1/query_range")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some(key) = map.next_key::<String>()? {
+            match key.as_str() {
+                "data" | "result" => map.next_value_seed(&mut *self)?,
+                "error" => {
+                    if let Some(error) = map.next_value::<Option<String>>()?.filter(|e| !e.is_empty()) {
+                        return Err(de::Error::custom(format!("the query failed: {error}")));
+                    }
+                }
+                "warnings" => {
+                    let warnings = map.next_value::<Option<Vec<String>>>()?.unwrap_or_default();
+                    let shown =
+                        warnings.iter().map(|warning| printable(warning.as_bytes(), MAX_MESSAGE_CHARS));
+                    self.warnings.extend(shown.map(|warning| format!("Prometheus warned: {warning}")));
+                }
+                _ => _ = map.next_value::<IgnoredAny>()?,
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut all: A) -> Result<(), A::Error> {
+        self.has_result = true;
+        while let Some(series) = all.next_element::<Series>()? {
+            if series.values.is_none() && series.value.is_none() {
+                return Err(de::Error::custom("a series has no `values`; export a query that gives numbers"));
+            }
+            (self.sink)(series).map_err(de::Error::custom)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,24 @@
+//! The sizes past which a history is refused.
+
+/// A line, or the lines that a quoted cell joins.
+pub const MAX_LINE_BYTES: usize = 1 << 20;
+/// A CSV file, once unpacked.
+pub const MAX_CSV_BYTES: u64 = 4 << 30;
+/// A JSON file, once unpacked. It is lower because a series is held whole.
+pub const MAX_JSON_BYTES: u64 = 1 << 30;
+/// How many times its size a gzip file may unpack to. Real histories reach about 10.
+pub const MAX_EXPANSION: u64 = 200;
+/// What any gzip file may unpack to, whatever its size.
+pub const FREE_EXPANSION_BYTES: u64 = 32 << 20;
+/// Values in one history. Each takes 24 bytes.
+pub const MAX_SAMPLES: usize = 100_000_000;
+pub const MAX_NAMESPACES: usize = 20_000;
+pub const MAX_NAME_BYTES: usize = 253;
+/// Lines of titles and comments above a header.
+pub const MAX_TITLE_LINES: usize = 100;
+
+pub(crate) const YEARS: &str = "the years 1990 to 2099";
+
+pub(crate) fn within_years(unix_millis: i64) -> bool {
+    (631_152_000_000..4_102_444_800_000).contains(&unix_millis)
+}
