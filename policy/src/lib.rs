@@ -1,6 +1,8 @@
 //! Every decision that Tidemark makes, each with its reason. Nothing here knows whether a decision
 //! will be applied, so Observe shows exactly what Enforce would do.
 
+pub mod fair_share;
+pub mod pod;
 pub mod quota;
 pub mod ratio;
 pub mod risk;
