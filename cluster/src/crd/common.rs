@@ -1,0 +1,164 @@
+//! The parts that several resource types share.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use tidemark_features::{Quantity, Resource};
+use tidemark_policy::pod::Stated;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    #[default]
+    Observe,
+    Enforce,
+}
+
+/// A quantity as it was written. It is parsed later, so that one bad object cannot fail a whole list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Amount {
+    Whole(i64),
+    Text(String),
+}
+
+impl Amount {
+    pub fn new(resource: Resource, quantity: Quantity) -> Self {
+        Self::Text(quantity.spell(resource))
+    }
+
+    pub fn parse(&self) -> Result<Quantity, String> {
+        match self {
+            Self::Whole(units) => Ok(Quantity::from_units(*units)),
+            Self::Text(text) => text.parse().map_err(|error| format!("{text:?}: {error}")),
+        }
+    }
+}
+
+impl JsonSchema for Amount {
+    fn schema_name() -> Cow<'static, str> {
+        "Amount".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "minimum": 0,
+            "maxLength": 40,
+            "pattern": r"^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$",
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ResourceAmounts {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Amount>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Amount>,
+}
+
+impl ResourceAmounts {
+    pub fn new(stated: Stated) -> Self {
+        let amount = |resource| stated[resource].map(|quantity| Amount::new(resource, quantity));
+        Self { cpu: amount(Resource::Cpu), memory: amount(Resource::Memory) }
+    }
+
+    /// An error names `field`.
+    pub fn parse(&self, field: &str) -> Result<Stated, String> {
+        let parse = |resource: Resource, amount: &Option<Amount>| {
+            let parsed = amount.as_ref().map(|amount| amount.parse().map(Quantity::round_up_to_milli));
+            parsed.transpose().map_err(|error| format!("{field}.{resource}: {error}"))
+        };
+        Ok(Stated { cpu: parse(Resource::Cpu, &self.cpu)?, memory: parse(Resource::Memory, &self.memory)? })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LabelSelector {
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub match_labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub match_expressions: Vec<LabelExpression>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+    "message": "In and NotIn need values; Exists and DoesNotExist take none",
+}]))]
+pub struct LabelExpression {
+    pub key: String,
+    pub operator: LabelOperator,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum LabelOperator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl LabelSelector {
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && self.match_expressions.iter().all(|LabelExpression { key, operator, values }| {
+                let listed = labels.get(key).map(|value| values.contains(value));
+                match operator {
+                    LabelOperator::In => listed == Some(true),
+                    LabelOperator::NotIn => listed != Some(true),
+                    LabelOperator::Exists => listed.is_some(),
+                    LabelOperator::DoesNotExist => listed.is_none(),
+                }
+            })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    #[schemars(extend("format" = "date-time"))]
+    pub last_transition_time: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+}
+
+impl Condition {
+    pub fn new(kind: &str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
+        Self {
+            kind: kind.into(),
+            status: if holds { "True" } else { "False" }.into(),
+            reason: reason.into(),
+            message: message.into(),
+            last_transition_time: String::new(),
+            observed_generation: None,
+        }
+    }
+
+    pub fn holds(&self) -> bool {
+        self.status == "True"
+    }
+
+    /// Dates the condition `now` (Unix seconds), unless it had the same status `before`.
+    pub fn dated(mut self, before: &[Condition], now: i64) -> Self {
+        let same = before.iter().find(|old| old.kind == self.kind && old.status == self.status);
+        self.last_transition_time = same.map_or_else(|| rfc3339(now), |old| old.last_transition_time.clone());
+        self
+    }
+}
+
+pub fn rfc3339(unix_seconds: i64) -> String {
+    jiff::Timestamp::from_second(unix_seconds).unwrap_or_default().to_string()
+}

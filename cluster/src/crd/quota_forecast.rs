@@ -1,0 +1,127 @@
+//! QuotaForecast: what Tidemark decided for a namespace, and why. Tenants read it and cannot write it,
+//! so its status also holds what a new leader must know.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tidemark_features::Resource;
+
+use super::{Condition, Mode, ResourceAmounts};
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "tidemark.io",
+    version = "v1alpha1",
+    kind = "QuotaForecast",
+    doc = "What Tidemark forecasts and decides for this namespace, and why.",
+    namespaced,
+    status = "QuotaForecastStatus",
+    shortname = "qf",
+    category = "tidemark",
+    printcolumn(name = "Mode", type_ = "string", json_path = ".status.mode"),
+    printcolumn(name = "CPU-Demand", type_ = "string", json_path = ".status.cpu.demand"),
+    printcolumn(name = "CPU-Quota", type_ = "string", json_path = ".status.cpu.quota"),
+    printcolumn(name = "CPU-Reason", type_ = "string", json_path = ".status.cpu.reason"),
+    printcolumn(name = "Mem-Demand", type_ = "string", json_path = ".status.memory.demand"),
+    printcolumn(name = "Mem-Quota", type_ = "string", json_path = ".status.memory.quota"),
+    printcolumn(name = "Mem-Reason", type_ = "string", json_path = ".status.memory.reason"),
+    printcolumn(name = "Ratio", type_ = "number", json_path = ".status.cpu.ratio"),
+    printcolumn(name = "Risk", type_ = "integer", json_path = ".status.risk"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(name = "Policy", type_ = "string", json_path = ".status.policy", priority = "1"),
+    printcolumn(name = "CPU-Bound", type_ = "string", json_path = ".status.cpu.bound", priority = "1"),
+    printcolumn(name = "Mem-Bound", type_ = "string", json_path = ".status.memory.bound", priority = "1"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+pub struct QuotaForecastSpec {}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct QuotaForecastStatus {
+    /// A status restored into another namespace of the same name is ignored.
+    #[serde(default, rename = "namespaceUID")]
+    pub namespace_uid: String,
+    /// The QuotaPolicy that governs the namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+    #[serde(default)]
+    pub mode: Mode,
+    /// The ResourceQuota that Tidemark manages, or would in Enforce.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_quota: Option<String>,
+    /// The ResourceQuota that Tidemark took over, as it was then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<Adopted>,
+    /// From 0 to 3: how often the bounds were missed in the last day.
+    #[serde(default)]
+    pub risk: i32,
+    #[serde(default)]
+    pub cpu: ResourceStatus,
+    #[serde(default)]
+    pub memory: ResourceStatus,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// What the next decision needs of the last ones, as versioned JSON. Not an interface.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
+}
+
+impl QuotaForecastStatus {
+    pub fn of(&self, resource: Resource) -> &ResourceStatus {
+        match resource {
+            Resource::Cpu => &self.cpu,
+            Resource::Memory => &self.memory,
+        }
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Adopted {
+    pub name: String,
+    /// Its limits on requests. One that is absent here was absent there.
+    #[serde(default)]
+    pub original: ResourceAmounts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceStatus {
+    /// The quota that was decided, exactly.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota: Option<String>,
+    /// What decided it, in a word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// What decided it, in a sentence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The quota before pacing, min, max and the budget.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub want: Option<String>,
+    /// The highest quota that an admin may set by hand.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub safe_limit: Option<String>,
+    /// Declared requests, with those of the Pods that a quota refuses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub demand: Option<String>,
+    /// Requests after overselling: what the quota charges.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admitted: Option<String>,
+    /// The forecast bound on the next hour's peak usage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bound: Option<String>,
+    /// The learned oversell ratio.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ratio: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ratio_reason: Option<String>,
+}

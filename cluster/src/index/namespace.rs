@@ -1,0 +1,95 @@
+//! One namespace and what is in it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tidemark_policy::pod::Requirements;
+
+use super::Activity;
+use crate::crd::QuotaForecastStatus;
+use crate::names::TIDEMARK;
+use crate::slim::{
+    Hpa, Kind, LimitRange, Name, NamespaceMeta, Owner, Pod, Quota, RefusalEvent, Workload, container_defaults,
+};
+
+/// Objects by name. They are boxed, because a tree's nodes are often half empty.
+pub type Table<T> = BTreeMap<Name, Box<T>>;
+
+/// Owner references are written by tenants, and may form a circle.
+const LONGEST_CHAIN: usize = 8;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Forecast {
+    pub uid: String,
+    pub status: Option<Arc<QuotaForecastStatus>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Namespace {
+    pub meta: Option<NamespaceMeta>,
+    /// The index's revision at the last change here.
+    pub revision: u64,
+    pub pods: Table<Pod>,
+    pub quotas: Table<Quota>,
+    pub limit_ranges: Table<LimitRange>,
+    pub hpas: Table<Hpa>,
+    pub refusals: Table<RefusalEvent>,
+    pub activity: Activity,
+    pub(super) workloads: [Table<Workload>; Kind::ALL.len()],
+    pub(super) forecasts: Table<Forecast>,
+}
+
+impl Namespace {
+    pub fn workloads(&self) -> impl Iterator<Item = (Kind, &Name, &Workload)> {
+        let tables = Kind::ALL.into_iter().zip(&self.workloads);
+        tables.flat_map(|(kind, table)| table.iter().map(move |(name, workload)| (kind, name, &**workload)))
+    }
+
+    pub fn workload(&self, which: &Owner) -> Option<&Workload> {
+        self.workloads[Kind::named(&which.kind)? as usize]
+            .get(which.name.as_str())
+            .map(|workload| &**workload)
+    }
+
+    /// `owner`, its owner and so on: a ReplicaSet and its Deployment, or a Job and its CronJob.
+    pub fn chain<'a>(&'a self, owner: &'a Owner) -> impl Iterator<Item = &'a Owner> {
+        std::iter::successors(Some(owner), |owner| self.workload(owner)?.owner.as_ref()).take(LONGEST_CHAIN)
+    }
+
+    /// The end of the chain: what a person would call the workload.
+    pub fn root<'a>(&'a self, owner: &'a Owner) -> &'a Owner {
+        self.chain(owner).last().unwrap_or(owner)
+    }
+
+    /// The HPAs that scale anything in the chain of `owner`.
+    pub fn hpas_over<'a>(&'a self, owner: &'a Owner) -> impl Iterator<Item = (&'a Name, &'a Hpa)> {
+        let all = self.hpas.iter().map(|(name, hpa)| (name, &**hpa));
+        all.filter(move |(_, hpa)| self.chain(owner).any(|link| *link == hpa.target))
+    }
+
+    /// What the LimitRanges give a container that states nothing.
+    pub fn container_defaults(&self) -> Requirements {
+        container_defaults(self.limit_ranges.values().map(|limits| &**limits))
+    }
+
+    pub fn forecast(&self) -> Option<&Forecast> {
+        self.forecasts.get(TIDEMARK).map(|forecast| &**forecast)
+    }
+
+    /// What the leader last decided, unless that was for an earlier namespace of this name.
+    pub fn decided(&self) -> Option<&Arc<QuotaForecastStatus>> {
+        let uid = &self.meta.as_ref()?.uid;
+        self.forecast()?.status.as_ref().filter(|status| status.namespace_uid == *uid)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.meta.is_none()
+            && self.pods.is_empty()
+            && self.quotas.is_empty()
+            && self.limit_ranges.is_empty()
+            && self.hpas.is_empty()
+            && self.refusals.is_empty()
+            && self.forecasts.is_empty()
+            && self.workloads.iter().all(Table::is_empty)
+    }
+}

@@ -1,0 +1,231 @@
+//! One leader among the replicas, by a Lease.
+//!
+//! Clocks are never compared. A follower waits a whole lease duration, on its own clock, from the last
+//! change that it saw. The leader stops earlier, counting from before it sent that change.
+
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::PostParams;
+use kube::{Api, Client, ResourceExt};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::names::{MANAGED_BY, PEER_ADDRESS, TIDEMARK};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// `term` differs whenever another replica may have led in between.
+    Leader { term: u64, until: Instant },
+    /// With the leader's peer address, if there is a leader.
+    Follower(Option<String>),
+}
+
+/// This replica's role, as it changes.
+#[derive(Clone, Debug)]
+pub struct Leadership(watch::Receiver<Role>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("this replica is not the leader")]
+pub struct NotLeader;
+
+impl Leadership {
+    pub fn role(&self) -> Role {
+        match &*self.0.borrow() {
+            Role::Leader { until, .. } if *until <= Instant::now() => Role::Follower(None),
+            role => role.clone(),
+        }
+    }
+
+    /// The present term, if this replica leads.
+    pub fn term(&self) -> Option<u64> {
+        match self.role() {
+            Role::Leader { term, .. } => Some(term),
+            Role::Follower(_) => None,
+        }
+    }
+
+    /// Returns after the next round of the election, whatever its outcome.
+    pub async fn changed(&mut self) {
+        if self.0.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Runs a write that was decided in `term`, and abandons it when the Lease may have run out.
+    pub async fn fenced<T>(&self, term: u64, write: impl Future<Output = T>) -> Result<T, NotLeader> {
+        match self.role() {
+            Role::Leader { term: present, until } if present == term => {
+                timeout_at(until, write).await.map_err(|_| NotLeader)
+            }
+            _ => Err(NotLeader),
+        }
+    }
+}
+
+/// What a replica has seen of the Lease, and so whether it may write its own name there.
+#[derive(Debug, Default)]
+struct Observer(Option<(String, Instant)>);
+
+impl Observer {
+    fn may_claim(&mut self, version: &str, held_by_other: bool, duration: Duration, now: Instant) -> bool {
+        let since = match &self.0 {
+            Some((seen, since)) if seen == version => *since,
+            _ => self.0.insert((version.to_owned(), now)).1,
+        };
+        !held_by_other || now >= since + duration
+    }
+}
+
+/// The leader's share of a lease duration. The rest is for writes in flight and for clock drift.
+fn tenure(duration: Duration) -> Duration {
+    duration * 2 / 3
+}
+
+pub struct Election {
+    api: Api<Lease>,
+    identity: String,
+    address: String,
+    duration: Duration,
+    observer: Observer,
+    terms: u64,
+    role: watch::Sender<Role>,
+}
+
+impl Election {
+    /// `identity` must be unique to this process. Followers reach it at `address` while it leads.
+    pub fn new(client: Client, namespace: &str, identity: &str, address: &str, duration: Duration) -> Self {
+        Self {
+            api: Api::namespaced(client, namespace),
+            identity: identity.to_owned(),
+            address: address.to_owned(),
+            duration: Duration::from_secs(duration.as_secs().max(1)),
+            observer: Observer::default(),
+            terms: 0,
+            role: watch::Sender::new(Role::Follower(None)),
+        }
+    }
+
+    pub fn leadership(&self) -> Leadership {
+        Leadership(self.role.subscribe())
+    }
+
+    /// Campaigns and renews until it is dropped.
+    pub async fn run(&mut self) -> std::convert::Infallible {
+        loop {
+            let failure = match timeout(self.duration / 3, self.round()).await {
+                Ok(Ok(())) => None,
+                // Another replica wrote first; the next round reads what.
+                Ok(Err(error)) if crate::has_code(&error, 409) => None,
+                Ok(Err(error)) => Some(crate::describe(&error)),
+                Err(_) => Some("the API server did not answer in time".into()),
+            };
+            if let Some(failure) = failure {
+                tracing::warn!("leader election: {failure}");
+                self.role.send_modify(|_| {});
+            }
+            sleep(self.duration / 15).await;
+        }
+    }
+
+    async fn round(&mut self) -> kube::Result<()> {
+        let found = self.api.get_opt(TIDEMARK).await?;
+        let mut lease = found.clone().unwrap_or_default();
+        let spec = lease.spec.take().unwrap_or_default();
+        let holder = spec.holder_identity.as_deref().filter(|holder| !holder.is_empty());
+        let mine = holder == Some(&self.identity);
+        let leading = self.leadership().term().filter(|_| mine);
+
+        // A Lease that was deleted may still have a holder who does not know yet.
+        let vanished = found.is_none() && self.observer.0.is_some();
+        let held_by_other = vanished || (holder.is_some() && !mine);
+        let seconds = spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
+        let duration = seconds.map_or(self.duration, Duration::from_secs);
+        let version = lease.resource_version().unwrap_or_default();
+        if !self.observer.may_claim(&version, held_by_other, duration, Instant::now()) {
+            self.role.send_replace(Role::Follower(lease.annotations().get(PEER_ADDRESS).cloned()));
+            return Ok(());
+        }
+
+        let now = Some(MicroTime(jiff::Timestamp::now()));
+        lease.metadata.name = Some(TIDEMARK.into());
+        lease.labels_mut().insert(MANAGED_BY.into(), TIDEMARK.into());
+        lease.annotations_mut().insert(PEER_ADDRESS.into(), self.address.clone());
+        lease.spec = Some(LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: self.duration.as_secs().try_into().ok(),
+            acquire_time: if mine { spec.acquire_time } else { now.clone() },
+            renew_time: now,
+            lease_transitions: Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(i32::from(!mine)))),
+            ..LeaseSpec::default()
+        });
+        let sent = Instant::now();
+        match found {
+            Some(_) => self.api.replace(TIDEMARK, &PostParams::default(), &lease).await?,
+            None => self.api.create(&PostParams::default(), &lease).await?,
+        };
+        self.terms += u64::from(leading.is_none());
+        self.role.send_replace(Role::Leader { term: self.terms, until: sent + tenure(self.duration) });
+        Ok(())
+    }
+
+    /// Hands the Lease over without the wait. Stop writing first.
+    pub async fn resign(self) -> kube::Result<()> {
+        self.role.send_replace(Role::Follower(None));
+        let Some(mut lease) = self.api.get_opt(TIDEMARK).await? else { return Ok(()) };
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.take() == Some(self.identity) {
+            lease.annotations_mut().remove(PEER_ADDRESS);
+            self.api.replace(TIDEMARK, &PostParams::default(), &lease).await?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const DURATION: Duration = Duration::from_secs(15);
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        /// Each step is one replica's read or its write, after any delay.
+        #[test]
+        fn two_never_lead_at_once(steps in prop::collection::vec((0_usize..3, 0_u64..6000), 0..200)) {
+            let mut now = Instant::now();
+            let (mut version, mut holder) = (0, None);
+            let mut replicas = [(); 3].map(|()| (Observer::default(), None, now));
+            for (who, delay) in steps {
+                now += Duration::from_millis(delay);
+                let (observer, in_flight, until) = &mut replicas[who];
+                match in_flight.take() {
+                    Some((read, sent)) if read == version => {
+                        (version, holder, *until) = (version + 1, Some(who), sent + tenure(DURATION));
+                    }
+                    Some(_) => {}
+                    None => {
+                        let held = holder.is_some_and(|holder| holder != who);
+                        let claims = observer.may_claim(&version.to_string(), held, DURATION, now);
+                        *in_flight = claims.then_some((version, now));
+                    }
+                }
+                prop_assert!(replicas.iter().filter(|(.., until)| *until > now).count() <= 1);
+            }
+        }
+    }
+
+    #[test]
+    fn a_lease_is_taken_one_duration_after_its_last_change() {
+        let (start, mut observer) = (Instant::now(), Observer::default());
+        let claims = [("1", 0), ("2", 10), ("2", 24), ("2", 25)].map(|(version, second)| {
+            observer.may_claim(version, true, DURATION, start + Duration::from_secs(second))
+        });
+        assert_eq!(claims, [false, false, false, true]);
+    }
+}

@@ -1,0 +1,156 @@
+//! A Pod in about 250 bytes: what its siblings have in common is shared with them.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1 as core;
+use tidemark_policy::pod::{Amounts, PodResources, Qos};
+
+use super::resources::{charged, container_statuses, declared};
+use super::{Labels, Name, Owner, Pool, count, ours, pod_resources, seconds};
+use crate::names;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Pending,
+    Running,
+    /// Succeeded or failed.
+    Finished,
+}
+
+/// A Pod's requests and limits, by container and in total.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// As the spec has them now.
+    pub spec: Arc<PodResources>,
+    /// As the owner wrote them, before any overselling.
+    pub original: Arc<PodResources>,
+    /// The effective requests of `original`.
+    pub declared: Amounts,
+    /// What the scheduler reserves and a quota charges.
+    pub admitted: Amounts,
+    pub limits: Amounts,
+    pub qos: Qos,
+}
+
+impl Hash for Shape {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.spec, &self.original).hash(state);
+    }
+}
+
+/// What is usually the same for all the Pods of one owner.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Traits {
+    pub owner: Option<Owner>,
+    pub priority: i32,
+    /// The API server's copy of a Pod that a kubelet runs from a file.
+    pub mirror: bool,
+    /// Has an `emptyDir` or `hostPath` volume.
+    pub local_storage: bool,
+    /// Only those under `tidemark.io/`, as are the annotations.
+    pub labels: Labels,
+    pub annotations: Labels,
+}
+
+/// Times are Unix seconds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub uid: Box<str>,
+    pub shape: Arc<Shape>,
+    pub traits: Arc<Traits>,
+    pub node: Option<Name>,
+    pub phase: Phase,
+    pub created: i64,
+    /// For a terminating Pod, when a quota stops charging it even if it is still there.
+    pub charged_until: Option<i64>,
+    pub unschedulable_since: Option<i64>,
+    pub restarts: u32,
+    pub last_oom_kill: Option<i64>,
+}
+
+impl Pod {
+    pub fn new(pod: &core::Pod, pool: &mut Pool) -> Self {
+        let (meta, no_spec, no_status) = (&pod.metadata, Default::default(), Default::default());
+        let (spec, status) =
+            (pod.spec.as_ref().unwrap_or(&no_spec), pod.status.as_ref().unwrap_or(&no_status));
+
+        let resources = pool.resources.intern(pod_resources(spec));
+        let original = pool.resources.intern(declared(meta, &resources));
+        let shape = Shape {
+            declared: original.requests(),
+            admitted: charged(&resources, status),
+            limits: resources.limits(),
+            qos: resources.qos(),
+            spec: resources,
+            original,
+        };
+        let mut annotations = ours(meta.annotations.as_ref());
+        annotations.remove(names::ORIGINAL_REQUESTS);
+        let traits = Traits {
+            owner: Owner::of(meta),
+            priority: spec.priority.unwrap_or(0),
+            mirror: meta
+                .annotations
+                .as_ref()
+                .is_some_and(|all| all.contains_key("kubernetes.io/config.mirror")),
+            local_storage: spec
+                .volumes
+                .iter()
+                .flatten()
+                .any(|v| v.empty_dir.is_some() || v.host_path.is_some()),
+            labels: ours(meta.labels.as_ref()),
+            annotations,
+        };
+
+        let created = seconds(meta.creation_timestamp.as_ref()).unwrap_or(0);
+        let unschedulable = status.conditions.iter().flatten().find(|condition| {
+            condition.type_ == "PodScheduled" && condition.reason.as_deref() == Some("Unschedulable")
+        });
+        let endings = container_statuses(status)
+            .flat_map(|container| [&container.state, &container.last_state])
+            .filter_map(|state| state.as_ref()?.terminated.as_ref());
+        Self {
+            uid: meta.uid.as_deref().unwrap_or_default().into(),
+            shape: pool.shapes.intern(shape),
+            traits: pool.traits.intern(traits),
+            node: spec
+                .node_name
+                .as_deref()
+                .filter(|node| !node.is_empty())
+                .map(|node| pool.names.intern(node)),
+            phase: match status.phase.as_deref() {
+                Some("Succeeded" | "Failed") => Phase::Finished,
+                Some("Running" | "Unknown") => Phase::Running,
+                _ => Phase::Pending,
+            },
+            created,
+            charged_until: seconds(meta.deletion_timestamp.as_ref())
+                .map(|at| at.saturating_add(meta.deletion_grace_period_seconds.unwrap_or(0))),
+            unschedulable_since: unschedulable
+                .filter(|_| spec.node_name.is_none())
+                .map(|condition| seconds(condition.last_transition_time.as_ref()).unwrap_or(created)),
+            restarts: container_statuses(status)
+                .map(|c| count(Some(c.restart_count)))
+                .fold(0, u32::saturating_add),
+            last_oom_kill: endings
+                .filter(|ending| ending.reason.as_deref() == Some("OOMKilled"))
+                .filter_map(|ending| seconds(ending.finished_at.as_ref()))
+                .max(),
+        }
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.charged_until.is_some()
+    }
+
+    /// Whether a quota counts this Pod.
+    pub fn is_charged(&self, now: i64) -> bool {
+        self.phase != Phase::Finished && self.charged_until.is_none_or(|until| now <= until)
+    }
+
+    /// Whether its owner counts this Pod as a replica.
+    pub fn is_active(&self) -> bool {
+        self.phase != Phase::Finished && !self.is_terminating()
+    }
+}

@@ -1,0 +1,126 @@
+//! ResourceQuotas and LimitRanges.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1 as core;
+use tidemark_features::{Quantity, Resource};
+use tidemark_policy::pod::{Requirements, Stated};
+
+use super::{Labels, ResourceList, ours, quantity, stated};
+use crate::names;
+
+/// The two spellings of a limit on requests. They charge alike, and both bind.
+pub fn request_keys(resource: Resource) -> [&'static str; 2] {
+    match resource {
+        Resource::Cpu => ["requests.cpu", "cpu"],
+        Resource::Memory => ["requests.memory", "memory"],
+    }
+}
+
+/// The amounts of a quota, by key.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Keyed(pub BTreeMap<String, Quantity>);
+
+impl Keyed {
+    pub fn new(list: Option<&ResourceList>) -> Self {
+        Self(list.into_iter().flatten().map(|(key, text)| (key.clone(), quantity(text))).collect())
+    }
+
+    pub fn get(&self, key: &str) -> Option<Quantity> {
+        self.0.get(key).copied()
+    }
+
+    /// The lower of the two spellings.
+    pub fn requests(&self) -> Stated {
+        Stated::from_fn(|resource| request_keys(resource).into_iter().filter_map(|key| self.get(key)).min())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Quota {
+    pub uid: String,
+    pub resource_version: String,
+    /// Counts only some Pods.
+    pub scoped: bool,
+    /// Made by Tidemark.
+    pub ours: bool,
+    /// Only those under `tidemark.io/`.
+    pub annotations: Labels,
+    /// `spec.hard`.
+    pub hard: Keyed,
+    /// `status.hard`, which follows the spec and is what admission holds Pods to.
+    pub enforced: Keyed,
+    pub used: Keyed,
+}
+
+fn is_ours(labels: Option<&Labels>) -> bool {
+    labels.and_then(|labels| labels.get(names::MANAGED_BY)).is_some_and(|manager| manager == names::TIDEMARK)
+}
+
+impl From<&core::ResourceQuota> for Quota {
+    fn from(quota: &core::ResourceQuota) -> Self {
+        let (meta, spec, status) = (&quota.metadata, quota.spec.as_ref(), quota.status.as_ref());
+        Self {
+            uid: meta.uid.clone().unwrap_or_default(),
+            resource_version: meta.resource_version.clone().unwrap_or_default(),
+            scoped: spec.is_some_and(|spec| {
+                let selects = spec.scope_selector.iter().flat_map(|s| s.match_expressions.iter().flatten());
+                spec.scopes.iter().flatten().count() + selects.count() > 0
+            }),
+            ours: is_ours(meta.labels.as_ref()),
+            annotations: ours(meta.annotations.as_ref()),
+            hard: Keyed::new(spec.and_then(|spec| spec.hard.as_ref())),
+            enforced: Keyed::new(status.and_then(|status| status.hard.as_ref())),
+            used: Keyed::new(status.and_then(|status| status.used.as_ref())),
+        }
+    }
+}
+
+/// One item of a LimitRange.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Range {
+    pub min: Stated,
+    pub max: Stated,
+    pub max_limit_request_ratio: Stated,
+    pub defaults: Requirements,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LimitRange {
+    /// Made by Tidemark.
+    pub ours: bool,
+    pub container: Option<Range>,
+    pub pod: Option<Range>,
+}
+
+impl From<&core::LimitRange> for LimitRange {
+    fn from(limits: &core::LimitRange) -> Self {
+        let range = |kind: &str| {
+            let item = limits.spec.iter().flat_map(|spec| &spec.limits).find(|item| item.type_ == kind)?;
+            Some(Range {
+                min: stated(item.min.as_ref()),
+                max: stated(item.max.as_ref()),
+                max_limit_request_ratio: stated(item.max_limit_request_ratio.as_ref()),
+                defaults: Requirements {
+                    requests: stated(item.default_request.as_ref()),
+                    limits: stated(item.default.as_ref()),
+                },
+            })
+        };
+        Self {
+            ours: is_ours(limits.metadata.labels.as_ref()),
+            container: range("Container"),
+            pod: range("Pod"),
+        }
+    }
+}
+
+/// What these LimitRanges give a container that states nothing. Kubernetes leaves open which of two
+/// applies, so this takes the larger.
+pub fn container_defaults<'a>(ranges: impl IntoIterator<Item = &'a LimitRange>) -> Requirements {
+    let all = ranges.into_iter().filter_map(|limits| limits.container.as_ref());
+    all.fold(Requirements::default(), |most, Range { defaults, .. }| Requirements {
+        requests: Stated::from_fn(|resource| most.requests[resource].max(defaults.requests[resource])),
+        limits: Stated::from_fn(|resource| most.limits[resource].max(defaults.limits[resource])),
+    })
+}

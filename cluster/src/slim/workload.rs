@@ -1,0 +1,196 @@
+//! The objects that make Pods, and the HPAs that scale them.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::{
+    apps::v1 as apps, autoscaling::v2 as autoscaling, batch::v1 as batch, core::v1 as core,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use tidemark_features::{PerResource, Resource};
+use tidemark_policy::pod::PodResources;
+
+use super::{Owner, Pool, Refusal, count, pod_resources};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Deployment,
+    ReplicaSet,
+    StatefulSet,
+    DaemonSet,
+    Job,
+    ReplicationController,
+}
+
+impl Kind {
+    pub const ALL: [Kind; 6] = [
+        Kind::Deployment,
+        Kind::ReplicaSet,
+        Kind::StatefulSet,
+        Kind::DaemonSet,
+        Kind::Job,
+        Kind::ReplicationController,
+    ];
+
+    pub fn name(self) -> &'static str {
+        ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController"]
+            [self as usize]
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
+    }
+}
+
+/// The Pods that a rolling update runs beyond the replicas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Surge {
+    Pods(u32),
+    Percent(u32),
+}
+
+impl Surge {
+    const NONE: Self = Self::Pods(0);
+
+    fn new(stated: &IntOrString) -> Self {
+        match stated {
+            IntOrString::Int(pods) => Self::Pods(count(Some(*pods))),
+            IntOrString::String(text) => Self::Percent(text.trim_end_matches('%').parse().unwrap_or(0)),
+        }
+    }
+
+    /// Rounded up, and no more than the replicas, since no more are replaced.
+    pub fn of(self, replicas: u32) -> u32 {
+        match self {
+            Self::Pods(pods) => pods.min(replicas),
+            Self::Percent(percent) => {
+                (u64::from(replicas) * u64::from(percent.min(100))).div_ceil(100) as u32
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub uid: Box<str>,
+    pub owner: Option<Owner>,
+    /// The Pods that it wants now: none once it is finished, suspended or being deleted.
+    pub replicas: u32,
+    /// Without the defaults that admission adds.
+    pub template: Arc<PodResources>,
+    pub surge: Surge,
+    /// From the `ReplicaFailure` condition, which keeps the first failure's message.
+    pub refusal: Option<Box<Refusal>>,
+}
+
+impl Workload {
+    fn new(
+        meta: &ObjectMeta,
+        replicas: u32,
+        template: Option<&core::PodTemplateSpec>,
+        pool: &mut Pool,
+    ) -> Self {
+        let template = template.and_then(|template| template.spec.as_ref()).map(pod_resources);
+        Self {
+            uid: meta.uid.as_deref().unwrap_or_default().into(),
+            owner: Owner::of(meta),
+            replicas: if meta.deletion_timestamp.is_some() { 0 } else { replicas },
+            template: pool.resources.intern(template.unwrap_or_default()),
+            surge: Surge::NONE,
+            refusal: None,
+        }
+    }
+
+    fn failing<'a>(self, messages: impl Iterator<Item = &'a Option<String>>) -> Self {
+        Self { refusal: messages.flatten().find_map(|message| Refusal::parse(message)).map(Box::new), ..self }
+    }
+
+    pub fn deployment(object: &apps::Deployment, pool: &mut Pool) -> Option<Self> {
+        let spec = object.spec.as_ref()?;
+        let strategy = spec.strategy.as_ref();
+        let surge = match strategy.and_then(|strategy| strategy.rolling_update.as_ref()?.max_surge.as_ref()) {
+            _ if strategy.is_some_and(|strategy| strategy.type_.as_deref() == Some("Recreate")) => {
+                Surge::NONE
+            }
+            stated => stated.map_or(Surge::Percent(25), Surge::new),
+        };
+        Some(Self { surge, ..Self::new(&object.metadata, count(spec.replicas), Some(&spec.template), pool) })
+    }
+
+    pub fn replica_set(object: &apps::ReplicaSet, pool: &mut Pool) -> Option<Self> {
+        let spec = object.spec.as_ref()?;
+        let conditions = object.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let workload = Self::new(&object.metadata, count(spec.replicas), spec.template.as_ref(), pool);
+        Some(workload.failing(conditions.map(|condition| &condition.message)))
+    }
+
+    pub fn replication_controller(object: &core::ReplicationController, pool: &mut Pool) -> Option<Self> {
+        let spec = object.spec.as_ref()?;
+        let conditions = object.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let workload = Self::new(&object.metadata, count(spec.replicas), spec.template.as_ref(), pool);
+        Some(workload.failing(conditions.map(|condition| &condition.message)))
+    }
+
+    pub fn stateful_set(object: &apps::StatefulSet, pool: &mut Pool) -> Option<Self> {
+        let spec = object.spec.as_ref()?;
+        Some(Self::new(&object.metadata, count(spec.replicas), Some(&spec.template), pool))
+    }
+
+    pub fn daemon_set(object: &apps::DaemonSet, pool: &mut Pool) -> Option<Self> {
+        let spec = object.spec.as_ref()?;
+        let replicas = count(object.status.as_ref().map(|status| status.desired_number_scheduled));
+        let rolling = spec.update_strategy.as_ref().and_then(|strategy| strategy.rolling_update.as_ref());
+        let surge = rolling.and_then(|rolling| rolling.max_surge.as_ref()).map_or(Surge::NONE, Surge::new);
+        Some(Self { surge, ..Self::new(&object.metadata, replicas, Some(&spec.template), pool) })
+    }
+
+    pub fn job(object: &batch::Job, pool: &mut Pool) -> Option<Self> {
+        let (spec, status) = (object.spec.as_ref()?, object.status.as_ref());
+        let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
+        let ended = conditions.any(|condition| {
+            let endings = ["Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"];
+            condition.status == "True" && endings.contains(&condition.type_.as_str())
+        });
+        let (succeeded, parallelism) = (count(status.and_then(|s| s.succeeded)), count(spec.parallelism));
+        let replicas = match spec.completions {
+            _ if ended || spec.suspend == Some(true) => 0,
+            // A work queue starts nothing more once one Pod has succeeded.
+            None if succeeded > 0 => 0,
+            None => parallelism,
+            completions => parallelism.min(count(completions).saturating_sub(succeeded)),
+        };
+        Some(Self::new(&object.metadata, replicas, Some(&spec.template), pool))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hpa {
+    pub target: Owner,
+    /// Whether it scales on usage ÷ request, which a shrunk request would inflate.
+    pub on_utilization: PerResource<bool>,
+    pub desired: u32,
+}
+
+impl Hpa {
+    pub fn new(hpa: &autoscaling::HorizontalPodAutoscaler) -> Option<Self> {
+        let spec = hpa.spec.as_ref()?;
+        let metrics = spec.metrics.as_deref().unwrap_or_default();
+        let targets = metrics.iter().filter_map(|metric| {
+            let whole = metric.resource.as_ref().map(|source| (&source.name, &source.target));
+            whole.or(metric.container_resource.as_ref().map(|source| (&source.name, &source.target)))
+        });
+        Some(Self {
+            target: Owner {
+                kind: spec.scale_target_ref.kind.clone(),
+                name: spec.scale_target_ref.name.clone(),
+            },
+            on_utilization: PerResource::from_fn(|resource| {
+                (metrics.is_empty() && resource == Resource::Cpu)
+                    || targets
+                        .clone()
+                        .any(|(name, target)| name == resource.name() && target.type_ == "Utilization")
+            }),
+            desired: count(hpa.status.as_ref().map(|status| status.desired_replicas)),
+        })
+    }
+}

@@ -1,0 +1,142 @@
+//! What Pods use now, from `metrics.k8s.io`.
+
+use std::collections::HashMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Client;
+use serde::Deserialize;
+use tidemark_features::{PerResource, usable};
+
+use crate::index::Namespace;
+use crate::slim::Phase;
+
+/// An older measurement is no measurement.
+const OLDEST_SECONDS: i64 = 180;
+/// A younger Pod may not have been scraped yet.
+const FIRST_SCRAPE_SECONDS: i64 = 120;
+/// With fewer of a namespace's Pods measured, their sum would pass for a fall in usage.
+const LEAST_COVERAGE: f64 = 0.9;
+
+/// Cores, and bytes of working set.
+pub type Used = PerResource<f64>;
+
+/// One Pod's usage, by container.
+pub type PodUsage = Vec<(String, Used)>;
+
+/// One reading of the whole cluster: by namespace, then by Pod. A Pod that is absent is unknown.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Usage(pub HashMap<String, HashMap<String, PodUsage>>);
+
+impl Usage {
+    pub async fn from_metrics_api(client: &Client, now: i64) -> kube::Result<Self> {
+        let request = http::Request::get("/apis/metrics.k8s.io/v1beta1/pods").body(Vec::new());
+        Ok(Self::fresh(client.request(request.map_err(kube::Error::HttpError)?).await?, now))
+    }
+
+    fn fresh(list: MetricsList, now: i64) -> Self {
+        let mut usage = Self::default();
+        for pod in list.items {
+            let recent = pod.timestamp.is_some_and(|time| now - time.0.as_second() <= OLDEST_SECONDS);
+            let containers: Option<PodUsage> =
+                pod.containers.into_iter().map(ContainerMetrics::parse).collect();
+            if let Some(containers) = containers.filter(|containers| recent && !containers.is_empty()) {
+                usage.0.entry(pod.metadata.namespace).or_default().insert(pod.metadata.name, containers);
+            }
+        }
+        usage
+    }
+
+    pub fn of_pod(&self, namespace: &str, pod: &str) -> Option<&PodUsage> {
+        self.0.get(namespace)?.get(pod)
+    }
+
+    /// A namespace's total, or `None` if too few of its running Pods were measured.
+    pub fn total(&self, name: &str, namespace: &Namespace, now: i64) -> Option<Used> {
+        let (mut total, mut measured, mut overdue, mut young) = (Used::default(), 0.0, 0.0, false);
+        for (pod_name, pod) in namespace.pods.iter().filter(|(_, pod)| pod.phase != Phase::Finished) {
+            match self.of_pod(name, pod_name) {
+                Some(containers) => {
+                    total =
+                        containers.iter().fold(total, |sum, (_, used)| Used::from_fn(|r| sum[r] + used[r]));
+                    measured += 1.0;
+                }
+                None if pod.phase != Phase::Running || pod.is_terminating() => {}
+                None if now - pod.created < FIRST_SCRAPE_SECONDS => young = true,
+                None => overdue += 1.0,
+            }
+        }
+        (measured >= LEAST_COVERAGE * (measured + overdue) && (measured > 0.0 || !young)).then_some(total)
+    }
+}
+
+#[derive(Deserialize)]
+struct MetricsList {
+    items: Vec<PodMetrics>,
+}
+
+#[derive(Deserialize)]
+struct PodMetrics {
+    metadata: Key,
+    timestamp: Option<Time>,
+    #[serde(default)]
+    containers: Vec<ContainerMetrics>,
+}
+
+#[derive(Deserialize)]
+struct Key {
+    namespace: String,
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct ContainerMetrics {
+    name: String,
+    usage: Option<PerResource<Option<String>>>,
+}
+
+impl ContainerMetrics {
+    fn parse(self) -> Option<(String, Used)> {
+        let parse =
+            |text: Option<String>| usable(text?.parse::<tidemark_features::Quantity>().ok()?.to_f64()).ok();
+        let usage = self.usage?;
+        Some((self.name, Used { cpu: parse(usage.cpu)?, memory: parse(usage.memory)? }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::crd::rfc3339;
+    use crate::index::Index;
+
+    const NOW: i64 = 1_800_000_000;
+
+    #[test]
+    fn a_total_is_unknown_unless_nearly_every_running_pod_has_a_fresh_measurement() {
+        let mut index = Index::default();
+        for name in ["a", "b"] {
+            let pod =
+                json!({"metadata": {"namespace": "shop", "name": name}, "status": {"phase": "Running"}});
+            index.apply(&from_value::<Pod>(pod).unwrap(), NOW);
+        }
+        let measured = |name: &str, age: i64, usage: serde_json::Value| {
+            let containers = json!([{"name": "app", "usage": usage}]);
+            json!({"metadata": {"namespace": "shop", "name": name}, "timestamp": rfc3339(NOW - age), "containers": containers})
+        };
+        let good = || json!({"cpu": "250000000n", "memory": "1Ki"});
+        for (case, second, total) in [
+            ("both measured", measured("b", 15, good()), Some(Used { cpu: 0.5, memory: 2048.0 })),
+            ("one is old", measured("b", 181, good()), None),
+            ("one lacks memory", measured("b", 15, json!({"cpu": "1"})), None),
+            ("one is another Pod", measured("gone", 15, good()), None),
+        ] {
+            let usage =
+                Usage::fresh(from_value(json!({"items": [measured("a", 15, good()), second]})).unwrap(), NOW);
+            assert_eq!(usage.total("shop", index.namespace("shop").unwrap(), NOW), total, "{case}");
+        }
+        assert_eq!(Usage::default().total("idle", &Namespace::default(), NOW), Some(Used::default()));
+    }
+}

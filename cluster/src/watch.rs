@@ -1,0 +1,119 @@
+//! Feeds the index from the API server.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::{
+    apps::v1 as apps, autoscaling::v2 as autoscaling, batch::v1 as batch, core::v1 as core,
+};
+use kube::runtime::watcher::{self, Config};
+use kube::{Api, Client};
+use parking_lot::{RwLock, RwLockReadGuard};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::crd::{QuotaForecast, QuotaPolicy};
+use crate::index::{Index, Indexed};
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+/// Short, because Pods may be waiting on a quota for as long as a watch is down.
+const LONGEST_RETRY: Duration = Duration::from_secs(4);
+
+/// A handle on the live index. Clones share it.
+#[derive(Clone, Debug)]
+pub struct SharedIndex {
+    index: Arc<RwLock<Index>>,
+    revisions: watch::Sender<u64>,
+}
+
+impl SharedIndex {
+    pub fn new(index: Index) -> Self {
+        Self { index: Arc::new(RwLock::new(index)), revisions: watch::Sender::new(0) }
+    }
+
+    /// Hold this for one namespace's worth of work at most, and never take it twice: a waiting watch
+    /// makes every later reader wait, admission included.
+    pub fn read(&self) -> RwLockReadGuard<'_, Index> {
+        self.index.read()
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut Index)) {
+        let mut index = self.index.write();
+        change(&mut index);
+        let revision = index.revision();
+        drop(index);
+        self.revisions.send_if_modified(|last| std::mem::replace(last, revision) != revision);
+    }
+
+    /// Fires after each change.
+    pub fn changes(&self) -> watch::Receiver<u64> {
+        self.revisions.subscribe()
+    }
+
+    pub async fn loaded(&self) {
+        let mut changes = self.changes();
+        while !self.read().is_loaded() && changes.changed().await.is_ok() {}
+    }
+
+    /// Starts every watch. They end when the set is dropped.
+    pub fn watch_all(&self, client: &Client) -> JoinSet<()> {
+        let mut tasks = JoinSet::new();
+        let all = Config::default;
+        tasks.spawn(self.watch::<core::Namespace>(client, all()));
+        tasks.spawn(self.watch::<core::Node>(client, all()));
+        tasks.spawn(self.watch::<core::Pod>(client, all()));
+        tasks.spawn(self.watch::<core::ResourceQuota>(client, all()));
+        tasks.spawn(self.watch::<core::LimitRange>(client, all()));
+        tasks.spawn(self.watch::<core::ReplicationController>(client, all()));
+        tasks.spawn(self.watch::<core::Event>(client, all().fields("reason=FailedCreate")));
+        tasks.spawn(self.watch::<apps::Deployment>(client, all()));
+        tasks.spawn(self.watch::<apps::ReplicaSet>(client, all()));
+        tasks.spawn(self.watch::<apps::StatefulSet>(client, all()));
+        tasks.spawn(self.watch::<apps::DaemonSet>(client, all()));
+        tasks.spawn(self.watch::<batch::Job>(client, all()));
+        tasks.spawn(self.watch::<autoscaling::HorizontalPodAutoscaler>(client, all()));
+        tasks.spawn(self.watch::<QuotaPolicy>(client, all()));
+        tasks.spawn(self.watch::<QuotaForecast>(client, all()));
+        tasks
+    }
+
+    /// Follows one kind for ever. The index is not loaded from this call until its first list ends.
+    pub fn watch<K>(&self, client: &Client, config: Config) -> impl Future<Output = ()> + use<K>
+    where
+        K: Indexed + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+    {
+        self.update(Index::expect::<K>);
+        let (shared, mut events) =
+            (self.clone(), watcher::watcher(Api::<K>::all(client.clone()), config).boxed());
+        async move {
+            let mut retry = FIRST_RETRY;
+            let mut failed_at = tokio::time::Instant::now();
+            while let Some(event) = events.next().await {
+                match event {
+                    Ok(event) => shared.update(|index| index.handle(&event, crate::now())),
+                    Err(error) => {
+                        // A watch that resumes says nothing, so only a quiet spell shows that it has.
+                        if failed_at.elapsed() > 4 * LONGEST_RETRY {
+                            retry = FIRST_RETRY;
+                        }
+                        tracing::warn!("watching {}: {}", K::plural(&()), explain(&error));
+                        tokio::time::sleep(retry).await;
+                        (retry, failed_at) = ((2 * retry).min(LONGEST_RETRY), tokio::time::Instant::now());
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn explain(error: &watcher::Error) -> String {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => crate::describe(error),
+        WatchError(status) => status.message.clone(),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,193 @@
+//! etcd, an API server, a controller manager and a scheduler on loopback, without root.
+
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+
+use crate::cluster::RUNTIME;
+use crate::pki::Authority;
+use crate::process::skip;
+use crate::{Cluster, Daemon, Scratch, free_port, kubelet, path, program, succeeds};
+
+const PROGRAMS: [&str; 5] =
+    ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+
+const AUDIT_POLICY: &str = "
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+- {level: Metadata, userGroups: ['system:masters'], verbs: [create, update, patch, delete]}
+";
+
+/// A request to change something, by an admin or an operator, from the API server's audit log.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub user: String,
+    /// As in RBAC: `resourcequotas`, `quotaforecasts/status`.
+    pub resource: String,
+    pub namespace: String,
+    pub code: u64,
+    /// RFC 3339 with microseconds, so that it sorts as text.
+    pub at: String,
+}
+
+/// Derefs to the [`Cluster`] as its admin sees it. Dropping it stops everything.
+pub struct ControlPlane {
+    admin: Cluster,
+    kubelets: JoinHandle<()>,
+    api_server: Daemon,
+    _others: [Daemon; 3],
+    setup: Setup,
+}
+
+struct Setup {
+    authority: Authority,
+    api_port: u16,
+    etcd_port: u16,
+    scratch: Scratch,
+}
+
+impl Setup {
+    /// `arguments` are split at white space. Files in them are relative to the scratch folder.
+    fn start(&self, name: &str, arguments: &str) -> Daemon {
+        let mut command = Command::new(program(name).expect(name));
+        command.current_dir(self.scratch.path()).args(arguments.split_whitespace());
+        Daemon::start(&mut command, self.scratch.path().join(format!("{name}.log")))
+    }
+
+    fn kubeconfig(&self, user: &str, group: Option<&str>) -> PathBuf {
+        let (certificate, key) = self.authority.issue(user, group);
+        let file = |ending: &str, text: String| self.scratch.write(&format!("{user}.{ending}"), text);
+        let server = format!("https://127.0.0.1:{}", self.api_port);
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "e2e",
+            "contexts": [{"name": "e2e", "context": {"cluster": "e2e", "user": user}}],
+            "clusters": [{"name": "e2e", "cluster": {"server": server, "certificate-authority": file("ca", self.authority.pem())}}],
+            "users": [{"name": user, "user": {"client-certificate": file("crt", certificate), "client-key": file("key", key)}}],
+        });
+        file("conf", config.to_string())
+    }
+
+    fn api_server(&self, admin: &Cluster) -> Daemon {
+        let arguments = format!(
+            "--etcd-servers=http://127.0.0.1:{} --bind-address=127.0.0.1 --secure-port={}
+             --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16
+             --tls-cert-file=api.crt --tls-private-key-file=api.key --client-ca-file=ca.crt
+             --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
+             --service-account-issuer=https://kubernetes.default.svc --authorization-mode=Node,RBAC
+             --disable-admission-plugins=TaintNodesByCondition --audit-policy-file=audit.yaml --audit-log-path=audit.log",
+            self.etcd_port, self.api_port
+        );
+        let mut server = self.start("kube-apiserver", &arguments);
+        let ready = || {
+            server.assert_alive();
+            admin.try_get("/readyz")
+        };
+        succeeds("the API server", ready);
+        server
+    }
+}
+
+impl ControlPlane {
+    /// `None`, after saying so, if a program is missing.
+    pub fn start() -> Option<Self> {
+        if let Some(missing) = PROGRAMS.iter().find(|name| program(name).is_none()) {
+            return skip(&format!("{missing} is not on PATH; run e2e/install"));
+        }
+        let (api_port, etcd_port) = (free_port(), free_port());
+        let setup = Setup { authority: Authority::new(), api_port, etcd_port, scratch: Scratch::default() };
+        let (certificate, key) = setup.authority.issue("api", None);
+        let accounts = rcgen::KeyPair::generate().unwrap();
+        for (name, text) in [
+            ("ca.crt", setup.authority.pem()),
+            ("api.crt", certificate),
+            ("api.key", key),
+            ("accounts.key", accounts.serialize_pem()),
+            ("accounts.pub", accounts.public_key_pem()),
+            ("audit.yaml", AUDIT_POLICY.into()),
+        ] {
+            setup.scratch.write(name, text);
+        }
+
+        let [clients, peers] = [etcd_port, free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        let etcd = format!(
+            "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={clients} --advertise-client-urls={clients}
+             --listen-peer-urls={peers} --initial-advertise-peer-urls={peers} --initial-cluster=default={peers}"
+        );
+        let etcd = setup.start("etcd", &etcd);
+        let admin = Cluster::connect(&setup.kubeconfig("admin", Some("system:masters")));
+        let api_server = setup.api_server(&admin);
+
+        // With no heartbeats, the node lifecycle controller would take every node for dead.
+        setup.kubeconfig("system:kube-controller-manager", None);
+        let controllers = "--kubeconfig=system:kube-controller-manager.conf --leader-elect=false --secure-port=0
+            --use-service-account-credentials --service-account-private-key-file=accounts.key --root-ca-file=ca.crt
+            --controllers=*,-node-lifecycle-controller --flex-volume-plugin-dir=flex
+            --kube-api-qps=200 --kube-api-burst=400";
+        let controllers = setup.start("kube-controller-manager", controllers);
+        let scheduler =
+            setup.start("kube-scheduler", "--kubeconfig=admin.conf --leader-elect=false --secure-port=0");
+        let kubelets = RUNTIME.spawn(kubelet::pretend(admin.client.clone()));
+        let plane = Self { admin, kubelets, api_server, _others: [scheduler, controllers, etcd], setup };
+        plane.add_namespace("default", &json!({}));
+        Some(plane)
+    }
+
+    /// The cluster as a user with a client certificate sees it.
+    pub fn as_user(&self, user: &str, group: Option<&str>) -> Cluster {
+        Cluster::connect(&self.setup.kubeconfig(user, group))
+    }
+
+    /// Adds a ready node with no kubelet. Pods bound to it are reported as running.
+    pub fn add_node(&self, name: &str, labels: &Value, cpu: &str, memory: &str) {
+        let room = json!({"cpu": cpu, "memory": memory, "pods": "500"});
+        let status = json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
+        self.post(
+            &path("v1", "Node", None, ""),
+            &json!({"metadata": {"name": name, "labels": labels}, "status": status}),
+        );
+    }
+
+    /// Kills the API server, which breaks every watch, and waits for a new one.
+    pub fn restart_api_server(&mut self) {
+        self.api_server.kill();
+        self.api_server = self.setup.api_server(&self.admin);
+    }
+
+    /// Every write so far by a member of `system:masters`, carried out or not.
+    pub fn writes(&self) -> Vec<Write> {
+        let log = std::fs::read_to_string(self.setup.scratch.path().join("audit.log")).unwrap_or_default();
+        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let write = |entry: Value| {
+            let text =
+                |pointer| entry.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
+            let resource = format!("{}/{}", text("/objectRef/resource"), text("/objectRef/subresource"));
+            Write {
+                user: text("/user/username"),
+                resource: resource.trim_end_matches('/').to_owned(),
+                namespace: text("/objectRef/namespace"),
+                code: entry["responseStatus"]["code"].as_u64().unwrap_or(0),
+                at: text("/requestReceivedTimestamp"),
+            }
+        };
+        entries.map(write).collect()
+    }
+}
+
+impl Deref for ControlPlane {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.admin
+    }
+}
+
+impl Drop for ControlPlane {
+    fn drop(&mut self) {
+        self.kubelets.abort();
+    }
+}

@@ -1,0 +1,18 @@
+//! A real Kubernetes for tests. Everything here blocks, and panics with the cause when it fails.
+//!
+//! [`ControlPlane`] starts etcd, an API server, a controller manager and a scheduler on loopback.
+//! [`Cluster::with_kubelets`] takes a cluster that something else has started.
+
+mod cluster;
+mod control_plane;
+mod kubelet;
+mod operator;
+mod pki;
+mod process;
+mod wait;
+
+pub use cluster::{Cluster, Refused, path};
+pub use control_plane::{ControlPlane, Write};
+pub use operator::Operator;
+pub use process::{Daemon, Scratch, free_port, program};
+pub use wait::{PATIENCE, stays, succeeds, until, within};
