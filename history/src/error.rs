@@ -9,7 +9,18 @@ pub struct Error {
     pub message: String,
 }
 
+const EMPTY: &str = "there are no samples";
+
 impl Error {
+    /// The source was read and holds nothing, as a new cluster's Prometheus does.
+    pub fn is_empty_history(&self) -> bool {
+        self.message.starts_with(EMPTY)
+    }
+
+    pub(crate) fn empty_history(origin: &str, hint: &str) -> Self {
+        Self::new(origin, format!("{EMPTY}; {hint}"))
+    }
+
     pub(crate) fn new(origin: impl ToString, message: impl ToString) -> Self {
         Self { origin: origin.to_string(), line: None, message: message.to_string() }
     }

@@ -40,7 +40,7 @@ pub fn read_files(paths: &[PathBuf], options: &ReadOptions) -> Result<History, E
             true => "check the export's query and time range",
             false => "every value is NaN, infinite, negative or above 2^63",
         };
-        return Err(Error::new(origin, format!("there are no samples; {hint}")));
+        return Err(Error::empty_history(&origin, hint));
     }
     Ok(history)
 }
@@ -58,11 +58,7 @@ fn read(origin: &str, bytes: impl Read, options: &ReadOptions, builder: &mut Bui
         Text::Json(text) => {
             let mut distinct = Distinct::default();
             let warnings = json::read(BufReader::with_capacity(BUFFER_BYTES, text), &mut |series| {
-                let signal = options.column.ok_or(NEEDS_COLUMN)?;
-                let Some(namespace) = distinct.namespace(&series.metric, builder)? else { return Ok(()) };
-                series
-                    .points()
-                    .try_for_each(|p| builder.checked_add(p.unix_millis, namespace, signal, p.value))
+                distinct.add(&series, options.column.ok_or(NEEDS_COLUMN)?, builder)
             });
             warnings.and_then(|warnings| {
                 warnings.iter().for_each(|warning| builder.notes.remark(warning));

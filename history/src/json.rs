@@ -102,6 +102,7 @@ fn located(error: serde_json::Error) -> LineError {
     let cause = printable(cause.unwrap_or(&text).as_bytes(), MAX_MESSAGE_CHARS);
     let message = match error.is_syntax() || error.is_eof() {
         true => format!("the JSON is broken at column {} ({cause}); export it again", error.column()),
+        false if cause.starts_with("invalid ") => format!("{cause}; save Prometheus's answer unchanged"),
         false => cause,
     };
     LineError::new(error.line() as u64, message)

@@ -8,6 +8,7 @@ mod json;
 pub mod limits;
 mod notes;
 mod options;
+pub mod prometheus;
 mod series;
 mod table;
 

@@ -16,6 +16,12 @@ pub const MAX_NAMESPACES: usize = 20_000;
 pub const MAX_NAME_BYTES: usize = 253;
 /// Lines of titles and comments above a header.
 pub const MAX_TITLE_LINES: usize = 100;
+/// One answer from Prometheus.
+pub const MAX_RESPONSE_BYTES: usize = 64 << 20;
+/// Longer than Prometheus's own two minutes, so that its 503 arrives and the page shrinks.
+pub const REQUEST_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(130);
+/// The range of one history from Prometheus.
+pub const MAX_RANGE_DAYS: i64 = 400;
 
 pub(crate) const YEARS: &str = "the years 1990 to 2099";
 

@@ -1,6 +1,8 @@
 //! The account of what was dropped, ignored or assumed on the way in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+
+use icu_normalizer::ComposingNormalizerBorrowed;
 
 /// Remarks past this many are only counted, so that a file cannot flood the terminal.
 const MAX_REMARKS: usize = 20;
@@ -14,6 +16,7 @@ pub enum Topic {
     Duplicate,
     Conflict,
     EmptyNamespace,
+    Lookalike,
     SkippedLine,
     Unlabelled,
 }
@@ -30,6 +33,7 @@ impl Topic {
                 format!("Kept the highest value, not the sum, for {count} conflicting duplicate{s}")
             }
             Topic::EmptyNamespace => format!("Left out {count} namespace{s} without a usable value"),
+            Topic::Lookalike => format!("Kept apart {count} pair{s} of namespaces whose names look alike"),
             Topic::SkippedLine => format!("Skipped {count} line{s} of titles, comments or totals"),
             Topic::Unlabelled => format!("Ignored {count} series without a namespace label"),
         }
@@ -59,6 +63,18 @@ impl Notes {
 
     pub fn count_at(&mut self, topic: Topic, place: impl FnOnce() -> String) {
         self.tallies.entry(topic).or_insert_with(|| (0, place())).0 += 1;
+    }
+
+    /// Names are taken as written, so a slip in a spreadsheet splits a namespace's history in two.
+    pub fn count_lookalikes(&mut self, names: &[String]) {
+        let mut seen = HashMap::new();
+        for name in names {
+            let mut look = ComposingNormalizerBorrowed::new_nfkc().normalize(name).to_lowercase();
+            look.retain(|character| character.is_alphanumeric() || character == '-');
+            if let Some(other) = seen.insert(look, name) {
+                self.count_at(Topic::Lookalike, || format!("{} and {}", quoted(other), quoted(name)));
+            }
+        }
     }
 
     /// Says something about the file being read, once.

@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use tidemark_features::Signal;
+
+use crate::json::Series;
 use crate::notes::{Topic, quoted};
 use crate::{Builder, NamespaceId};
 
@@ -28,8 +31,7 @@ impl Distinct {
         labels: &Labels,
         builder: &mut Builder,
     ) -> Result<Option<NamespaceId>, String> {
-        let mut names = NAMESPACE_LABELS.iter().filter_map(|label| labels.get(*label));
-        let Some(name) = names.find(|name| !name.is_empty()) else {
+        let Some(name) = namespace_in(labels) else {
             self.unlabelled = true;
             builder.notes.count(Topic::Unlabelled);
             return Ok(None);
@@ -48,12 +50,23 @@ impl Distinct {
         }
     }
 
+    pub fn add(&mut self, series: &Series, signal: Signal, builder: &mut Builder) -> Result<(), String> {
+        let Some(namespace) = self.namespace(&series.metric, builder)? else { return Ok(()) };
+        series
+            .points()
+            .try_for_each(|point| builder.checked_add(point.unix_millis, namespace, signal, point.value))
+    }
+
     pub fn finish(&self) -> Result<(), String> {
         if self.unlabelled && self.seen.is_empty() {
             return Err("no series has a namespace label; export sum by (namespace) (...)".into());
         }
         Ok(())
     }
+}
+
+pub fn namespace_in(labels: &Labels) -> Option<&String> {
+    NAMESPACE_LABELS.iter().filter_map(|label| labels.get(*label)).find(|name| !name.is_empty())
 }
 
 /// The labels in a series name as Grafana writes it: `metric{a="b", c="d"}`.

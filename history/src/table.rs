@@ -1,5 +1,6 @@
 //! Samples from any source, in any order, put in order of time.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use serde::Serialize;
@@ -32,12 +33,18 @@ struct Sample {
 }
 
 impl Sample {
+    #[inline]
     fn row(&self) -> (Slot, u32) {
         (Slot::containing(self.unix_millis), self.namespace)
     }
 
-    fn key(&self) -> ((Slot, u32), i64, Signal) {
-        (self.row(), self.unix_millis, self.signal)
+    /// By row, time and signal. Neighbours mostly share their time, which spares finding its slot.
+    #[inline]
+    fn order(&self, other: &Self) -> Ordering {
+        if self.unix_millis == other.unix_millis {
+            return (self.namespace, self.signal).cmp(&(other.namespace, other.signal));
+        }
+        (self.row(), self.unix_millis).cmp(&(other.row(), other.unix_millis))
     }
 }
 
@@ -145,11 +152,14 @@ impl Builder {
                 notes.count_at(Topic::EmptyNamespace, || quoted(&name));
             }
         }
-        for sample in &mut samples {
-            sample.namespace = rank[sample.namespace as usize];
+        notes.count_lookalikes(&namespaces);
+        if rank.iter().zip(0..).any(|(rank, id)| *rank != id) {
+            for sample in &mut samples {
+                sample.namespace = rank[sample.namespace as usize];
+            }
         }
         // The stable sort merges runs, and an export is a few long ones: a file or a series each.
-        samples.sort_by_key(Sample::key);
+        samples.sort_by(Sample::order);
         samples.dedup_by(|next, kept| {
             if (next.unix_millis, next.namespace, next.signal)
                 != (kept.unix_millis, kept.namespace, kept.signal)
@@ -218,12 +228,19 @@ impl History {
     /// In order of time, then of namespace. A slot without samples has no row.
     pub fn rows(&self) -> impl Iterator<Item = Row> + '_ {
         self.samples.chunk_by(|a, b| a.row() == b.row()).map(|samples| {
+            let (slot, namespace) = samples[0].row();
+            let namespace = namespace as usize;
+            // At a step of five minutes or more there is nothing to aggregate.
+            if samples[0].unix_millis == samples[samples.len() - 1].unix_millis {
+                let mut row = Row { slot, namespace, reading: Reading::default() };
+                samples.iter().for_each(|sample| row.reading.set(sample.signal, sample.value));
+                return row;
+            }
             let mut aggregator = Aggregator::default();
             for sample in samples {
                 aggregator.add(sample.unix_millis, sample.signal, sample.value);
             }
-            let (slot, namespace) = samples[0].row();
-            Row { slot, namespace: namespace as usize, reading: aggregator.reading() }
+            Row { slot, namespace, reading: aggregator.reading() }
         })
     }
 }

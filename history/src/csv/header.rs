@@ -1,5 +1,8 @@
 //! Finding a header, and what it says each column holds.
 
+use std::cell::Cell;
+use std::collections::HashSet;
+
 use tidemark_features::Signal;
 
 use super::lines::Cells;
@@ -38,6 +41,8 @@ pub struct Column {
     /// The unit in the column's name.
     pub scale: Scale,
     pub owner: Owner,
+    /// Whether it holds words and not amounts, once its first cell has shown.
+    pub is_text: Cell<Option<bool>>,
 }
 
 #[derive(Clone, Copy)]
@@ -139,9 +144,13 @@ fn long<'a>(
             Some((signal, _)) if columns.iter().any(|column| column.signal == signal) => {
                 return Err(format!("two columns hold {}; remove one", signal.name()));
             }
-            Some((signal, scale)) => {
-                columns.push(Column { index, signal, scale, owner: Owner::Cell(namespace) })
-            }
+            Some((signal, scale)) => columns.push(Column {
+                index,
+                signal,
+                scale,
+                owner: Owner::Cell(namespace),
+                is_text: Some(false).into(),
+            }),
             None => ignored.push((index, name)),
         }
     }
@@ -175,6 +184,7 @@ fn wide<'a>(
         return Err("no column is named namespace; add one, or rename the one that holds it".into());
     }
     let signal = signal.ok_or_else(|| format!("there is no namespace column, and {NEEDS_COLUMN}"))?;
+    let mut seen = HashSet::new();
     let mut distinct = Distinct::default();
     let mut columns = Vec::new();
     for (index, name) in names {
@@ -182,11 +192,18 @@ fn wide<'a>(
             builder.notes.remark(&format!("ignored column {}, which has no name", index + 1));
             continue;
         }
-        // Two columns of one name are two series behind one legend, so each gets a label of its own.
-        let legend =
-            || Labels::from([("namespace".into(), name.into()), ("column".into(), index.to_string())]);
+        if !seen.insert(name) {
+            return Err(format!("several series are named {}; export one for each namespace", quoted(name)));
+        }
+        let legend = || Labels::from([("namespace".into(), name.into())]);
         if let Some(id) = distinct.namespace(&labels_in(name).unwrap_or_else(legend), builder)? {
-            columns.push(Column { index, signal, scale: Scale::ONE, owner: Owner::Fixed(id) });
+            columns.push(Column {
+                index,
+                signal,
+                scale: Scale::ONE,
+                owner: Owner::Fixed(id),
+                is_text: None.into(),
+            });
         }
     }
     distinct.finish()?;

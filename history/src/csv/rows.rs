@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use tidemark_features::Signal;
 
 use super::convention::Convention;
-use super::header::{Layout, Owner};
+use super::header::{Column, Layout, Owner};
 use super::lines::Cells;
 use super::time::Instant;
 use super::unit::Scale;
@@ -87,7 +87,9 @@ impl Rows {
         let mut of_row = None;
         for column in &layout.columns {
             let cell = cells.get(column.index);
-            if number::is_blank(cell) {
+            if number::is_blank(cell)
+                || (column.is_text.get() != Some(false) && is_text(column, cell, builder)?)
+            {
                 continue;
             }
             let namespace = match (column.owner, of_row) {
@@ -144,6 +146,30 @@ impl Rows {
             builder.notes.remark("read names that are not UTF-8 as Windows-1252");
         }
         Ok(())
+    }
+}
+
+/// A wide file's header cannot tell remarks from a namespace, so the column's first cell does.
+#[cold]
+fn is_text(column: &Column, cell: &[u8], builder: &mut Builder) -> Result<bool, String> {
+    let (position, is_amount) = (column.index + 1, number::parse(cell, column.signal).is_ok());
+    if column.is_text.get().is_none() {
+        let text = decode(cell);
+        let is_words = !is_amount && text.contains(char::is_alphabetic) && !text.contains(char::is_numeric);
+        column.is_text.set(Some(is_words));
+        if is_words {
+            builder
+                .notes
+                .remark(&format!("ignored column {position}, which holds text such as {}", quoted(cell)));
+        }
+        return Ok(is_words);
+    }
+    match is_amount {
+        true => Err(format!(
+            "column {position} has the amount {} below text; remove one or the other",
+            quoted(cell)
+        )),
+        false => Ok(true),
     }
 }
 

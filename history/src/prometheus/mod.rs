@@ -1,0 +1,189 @@
+//! History and present usage from a server that speaks Prometheus's HTTP API.
+
+mod http;
+mod queries;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use http::{Http, blocking};
+use tidemark_features::{Reading, Resource, Signal, usable};
+
+use crate::json::Series;
+use crate::limits::{MAX_RANGE_DAYS, YEARS, within_years};
+use crate::notes::instant;
+use crate::series::{Distinct, namespace_in};
+use crate::{Builder, Error, History};
+
+const STEP_SECONDS: i64 = 60;
+/// A day: far below the 11,000 points that Prometheus allows, since it also limits samples loaded.
+const PAGE_POINTS: i64 = 1440;
+const MIN_PAGE_POINTS: i64 = 5;
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    /// Up to, and without, `/api/v1`.
+    pub url: String,
+    /// Read again for each request.
+    pub bearer_token_file: Option<PathBuf>,
+    /// PEM certificates to trust beside the system's.
+    pub ca_file: Option<PathBuf>,
+    /// Sent as `X-Scope-OrgID`.
+    pub tenant: Option<String>,
+    /// PromQL that gives a series for each `namespace`, in place of or beside the built-in queries.
+    /// An empty query turns its signal off.
+    pub queries: BTreeMap<Signal, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ContainerId {
+    pub namespace: String,
+    pub pod: String,
+    pub container: String,
+}
+
+/// What is in use now. Whatever is absent is unknown, not zero.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Current {
+    /// [`Signal::CpuUsage`] and [`Signal::MemoryUsage`], always from cAdvisor's metrics.
+    pub containers: BTreeMap<ContainerId, Reading>,
+    /// Throttling, and every signal that has a query in the [`Config`], except requests.
+    pub namespaces: BTreeMap<String, Reading>,
+    /// The server's warnings, and failures of the queries for `namespaces`.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    http: Http,
+    queries: BTreeMap<Signal, String>,
+    /// Those of `queries` that [`Self::current`] asks.
+    live: Vec<Signal>,
+}
+
+impl Client {
+    pub fn new(config: Config) -> Result<Self, Error> {
+        let queries = queries::with_overrides(&config.queries);
+        let is_live = |signal: &Signal| match signal {
+            Signal::CpuRequests | Signal::MemoryRequests => false,
+            Signal::CpuThrottled => true,
+            _ => config.queries.contains_key(signal),
+        };
+        let live = queries.keys().copied().filter(is_live).collect();
+        Ok(Self { http: Http::new(&config)?, queries, live })
+    }
+
+    /// A sample for each whole minute from start to end, both included. A server without any
+    /// gives an error that [`Error::is_empty_history`].
+    pub async fn history(&self, start_unix_seconds: i64, end_unix_seconds: i64) -> Result<History, Error> {
+        let (start, end) = (start_unix_seconds, end_unix_seconds);
+        if start > end || ![start, end].iter().all(|time| within_years(time.saturating_mul(1000))) {
+            return Err(self.error(format!("the range must run forwards, within {YEARS}")));
+        }
+        if end - start > MAX_RANGE_DAYS * 86_400 {
+            return Err(self.error(format!("the range is over {MAX_RANGE_DAYS} days; shorten it")));
+        }
+        let mut builder = Builder::default();
+        builder.notes.origin = self.http.origin.clone();
+        let minutes = [(start + STEP_SECONDS - 1) / STEP_SECONDS, end / STEP_SECONDS];
+        for (signal, query) in &self.queries {
+            let before = builder.len();
+            let read = self.read_range(*signal, query, minutes, &mut builder).await;
+            read.map_err(|message| self.error(about(*signal, &message)))?;
+            if builder.len() == before {
+                builder.notes.remark(&format!("found no samples of {}", signal.name()));
+            }
+        }
+        if builder.len() == 0 {
+            let range = format!("from {} to {}", instant(start * 1000), instant(end * 1000));
+            let hint = format!("check that the server scrapes the kubelets' cAdvisor, and has data {range}");
+            return Err(Error::empty_history(&self.http.origin, &hint));
+        }
+        blocking(|| builder.finish()).await.map_err(|message| self.error(message))
+    }
+
+    async fn read_range(
+        &self,
+        signal: Signal,
+        query: &str,
+        [mut minute, last]: [i64; 2],
+        builder: &mut Builder,
+    ) -> Result<(), String> {
+        let mut distinct = Distinct::default();
+        let mut page = PAGE_POINTS;
+        while minute <= last {
+            let points = page.min(last - minute + 1);
+            let [start, end, step] = [minute, minute + points - 1, 1].map(|m| (m * STEP_SECONDS).to_string());
+            let parameters = [("query", query), ("start", &start), ("end", &end), ("step", &step)];
+            let answer = match self.http.get("query_range", &parameters).await {
+                Ok(answer) => answer,
+                Err(failure) if failure.too_much && points > MIN_PAGE_POINTS => {
+                    page = points / 2;
+                    continue;
+                }
+                Err(failure) => return Err(failure.message),
+            };
+            answer.warnings.iter().for_each(|warning| builder.notes.remark(warning));
+            answer.series.iter().try_for_each(|series| distinct.add(series, signal, builder))?;
+            minute += points;
+        }
+        distinct.finish()
+    }
+
+    /// Fails only if usage cannot be read: a broken query for latency must not blind the operator.
+    pub async fn current(&self) -> Result<Current, Error> {
+        let mut current = Current::default();
+        for resource in Resource::ALL {
+            let signal = Signal::usage(resource);
+            let answer = self.http.get("query", &[("query", &queries::container_usage(resource))]).await;
+            let answer = answer.map_err(|failure| self.error(about(signal, &failure.message)))?;
+            current.warnings.extend(answer.warnings);
+            for mut series in answer.series {
+                let labels = ["namespace", "pod", "container"].map(|label| series.metric.remove(label));
+                if let ([Some(namespace), Some(pod), Some(container)], Some(value)) =
+                    (labels, latest(&series))
+                {
+                    let id = ContainerId { namespace, pod, container };
+                    current.containers.entry(id).or_default().set(signal, value);
+                }
+            }
+        }
+        for signal in &self.live {
+            if let Err(message) = self.read_now(*signal, &mut current).await {
+                current.warnings.push(about(*signal, &message));
+            }
+        }
+        Ok(current)
+    }
+
+    async fn read_now(&self, signal: Signal, current: &mut Current) -> Result<(), String> {
+        let answer =
+            self.http.get("query", &[("query", &self.queries[&signal])]).await.map_err(|f| f.message)?;
+        current.warnings.extend(answer.warnings);
+        let (mut distinct, mut names) = (Distinct::default(), Builder::default());
+        answer
+            .series
+            .iter()
+            .try_for_each(|series| distinct.namespace(&series.metric, &mut names).map(drop))?;
+        distinct.finish()?;
+        for series in &answer.series {
+            if let (Some(namespace), Some(value)) = (namespace_in(&series.metric), latest(series)) {
+                let reading = current.namespaces.entry(namespace.clone()).or_default();
+                reading.set(signal, reading.get(signal).map_or(value, |copy| copy.max(value)));
+            }
+        }
+        Ok(())
+    }
+
+    fn error(&self, message: String) -> Error {
+        Error::new(&self.http.origin, message)
+    }
+}
+
+fn about(signal: Signal, message: &str) -> String {
+    format!("asking for {}: {message}", signal.name())
+}
+
+fn latest(series: &Series) -> Option<f64> {
+    usable(series.points().last()?.value).ok()
+}

@@ -1,0 +1,71 @@
+//! The PromQL for each signal. No outside text is ever placed in it.
+
+use std::collections::BTreeMap;
+
+use tidemark_features::{Resource, Signal};
+
+/// An empty `container` is the Pod's total, and `POD` its sandbox.
+const CONTAINERS: &str = r#"{container!="",container!="POD",namespace!="",pod!=""}"#;
+
+/// A series for each container. Restarts and double scrapes repeat series, hence `max`.
+pub fn container_usage(resource: Resource) -> String {
+    let each = |series: String| format!("max by (namespace, pod, container) ({series})");
+    let rate = |window| each(format!("rate(container_cpu_usage_seconds_total{CONTAINERS}[{window}])"));
+    match resource {
+        // One minute holds two samples only when scrapes are 30 s apart or less.
+        Resource::Cpu => format!("{} or {}", rate("1m"), rate("3m")),
+        Resource::Memory => each(format!("container_memory_working_set_bytes{CONTAINERS}")),
+    }
+}
+
+/// Gives a total its `namespace` back, where a scrape had renamed the label.
+fn renamed(series: &str) -> String {
+    let total = format!("sum by (exported_namespace) ({series})");
+    format!(r#"sum by (namespace) (label_replace({total}, "namespace", "$1", "exported_namespace", "(.+)"))"#)
+}
+
+/// Tidemark's own metric comes first: once Pods are shrunk, kube-state-metrics sees admitted
+/// requests, not declared ones. Replicas of either repeat each series, hence `max`.
+fn declared_requests(resource: Resource) -> String {
+    let name = ["cpu", "memory"][resource as usize];
+    let ours = |namespace: &str, matcher: &str| {
+        format!(
+            r#"max by ({namespace}, workload) (tidemark_declared_requests{{resource="{name}",{matcher}}})"#
+        )
+    };
+    let of_pods = |pod: &str, matcher: &str| {
+        let requests = format!(r#"kube_pod_container_resource_requests{{resource="{name}",{matcher}}}"#);
+        let finished = r#"kube_pod_status_phase{phase=~"Succeeded|Failed"} == 1"#;
+        format!("max by ({pod}, container) ({requests}) unless on ({pod}) ({finished})")
+    };
+    let (plain, exported) = (r#"exported_namespace="""#, r#"exported_namespace!="""#);
+    [
+        renamed(&ours("exported_namespace", exported)),
+        format!("sum by (namespace) ({})", ours("namespace", plain)),
+        format!("sum by (namespace) ({})", of_pods("namespace, pod", plain)),
+        renamed(&of_pods("exported_namespace, exported_pod", r#"exported_pod!="""#)),
+        renamed(&of_pods("exported_namespace, pod", r#"exported_namespace!="",exported_pod="""#)),
+    ]
+    .join(" or ")
+}
+
+fn throttled_share() -> String {
+    let periods = |metric| {
+        format!("sum by (namespace) (max by (namespace, pod, container) (rate({metric}{CONTAINERS}[3m])))")
+    };
+    let (throttled, all) = ("container_cpu_cfs_throttled_periods_total", "container_cpu_cfs_periods_total");
+    format!("{} / ({} > 0)", periods(throttled), periods(all))
+}
+
+/// A query for each signal, giving a series for each namespace. An empty override turns one off.
+pub fn with_overrides(overrides: &BTreeMap<Signal, String>) -> BTreeMap<Signal, String> {
+    let mut queries = BTreeMap::from([(Signal::CpuThrottled, throttled_share())]);
+    for resource in Resource::ALL {
+        queries
+            .insert(Signal::usage(resource), format!("sum by (namespace) ({})", container_usage(resource)));
+        queries.insert(Signal::requests(resource), declared_requests(resource));
+    }
+    queries.extend(overrides.clone());
+    queries.retain(|_, query| !query.trim().is_empty());
+    queries
+}

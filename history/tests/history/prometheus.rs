@@ -1,0 +1,106 @@
+//! The client against a real Prometheus.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use tidemark_features::Signal::{self, *};
+use tidemark_features::{Reading, Slot};
+use tidemark_history::prometheus::{Client, Config, ContainerId};
+use tidemark_testkit::{Prometheus, Seed};
+
+const SECONDS: i64 = 26 * 3600;
+
+fn cluster(end: i64) -> Seed {
+    let mut seed = Seed::default();
+    let times = |step| (end - SECONDS - 600..=end).step_by(step);
+    let shop = r#"namespace="shop",pod="a""#;
+    let counters = [
+        (format!(r#"usage_seconds_total{{{shop},container="app",job="one"}}"#), 2.0, 30),
+        (format!(r#"usage_seconds_total{{{shop},container="app",job="two"}}"#), 2.0, 60),
+        (format!(r#"usage_seconds_total{{{shop},container="slow"}}"#), 0.5, 90),
+        (format!(r#"usage_seconds_total{{{shop},container="POD"}}"#), 9.0, 60),
+        (format!("usage_seconds_total{{{shop}}}"), 9.0, 60),
+        (format!(r#"cfs_periods_total{{{shop},container="app"}}"#), 10.0, 60),
+        (format!(r#"cfs_throttled_periods_total{{{shop},container="app"}}"#), 1.0, 60),
+    ];
+    for (series, rate, step) in counters {
+        let samples = times(step).map(|time| (time, (time - end + 2 * SECONDS) as f64 * rate));
+        seed.series(&format!("container_cpu_{series}"), samples);
+    }
+    let memory = format!(r#"container_memory_working_set_bytes{{{shop},container="app"}}"#);
+    seed.series(&memory, times(60).map(|time| (time, time as f64)));
+    let (ours, pods) = ("tidemark_declared_requests", "kube_pod_container_resource_requests");
+    let renamed = r#"resource="cpu",namespace="tidemark",exported_namespace="shop""#;
+    let gauges = [
+        (format!(r#"{ours}{{{renamed},workload="a",pod="replica-1"}}"#), 4.0),
+        (format!(r#"{ours}{{{renamed},workload="a",pod="replica-2"}}"#), 4.0),
+        (format!(r#"{ours}{{{renamed},workload="b",pod="replica-1"}}"#), 1.0),
+        (format!(r#"{ours}{{resource="memory",namespace="shop",workload="a"}}"#), 64.0),
+        (format!(r#"{pods}{{resource="cpu",{shop},container="app"}}"#), 2.0),
+        (format!(r#"{pods}{{resource="cpu",namespace="batch",pod="live",container="c"}}"#), 3.0),
+        (format!(r#"{pods}{{resource="cpu",namespace="batch",pod="done",container="c"}}"#), 7.0),
+        (r#"kube_pod_status_phase{namespace="batch",pod="done",phase="Succeeded"}"#.into(), 1.0),
+        (r#"kube_pod_status_phase{namespace="batch",pod="live",phase="Succeeded"}"#.into(), 0.0),
+        (r#"requests_per_second{namespace="shop"}"#.into(), 40.0),
+    ];
+    for (series, value) in gauges {
+        seed.series(&series, times(120).map(|time| (time, value)));
+    }
+    seed
+}
+
+#[track_caller]
+fn assert_reads(reading: &Reading, expected: &[(Signal, f64)]) {
+    for (signal, value) in expected {
+        assert!(
+            reading.get(*signal).is_some_and(|got| (got - value).abs() < 1e-6),
+            "{signal:?}: {reading:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_real_prometheus_gives_every_minute_once_and_the_present() {
+    // The samples run on into the future, so that "now" has some however slow the machine is.
+    let end = (SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() as i64 / 1800 + 2) * 1800;
+    let Some(server) = Prometheus::start_with(&cluster(end), "", &["--query.max-samples=3000"]) else {
+        return;
+    };
+    let client = |queries: &[(Signal, &str)]| {
+        let queries = queries.iter().map(|(signal, query)| (*signal, query.to_string())).collect();
+        Client::new(Config { url: server.url(), queries, ..Config::default() }).unwrap()
+    };
+    let start = end - SECONDS;
+    let day = format!("start={start}&end={}&step=60", start + 86_340);
+    let whole = format!("{}/api/v1/query_range?query=container_cpu_usage_seconds_total&{day}", server.url());
+    let direct = reqwest::Client::builder().no_proxy().build().unwrap();
+    assert_eq!(direct.get(whole).send().await.unwrap().status(), 422, "a whole page must be too much");
+
+    let history = client(&[(Qps, "requests_per_second")]).history(start - 59, end + 59).await.unwrap();
+    assert_eq!(history.namespaces(), ["batch", "shop"]);
+    assert_eq!(history.notes(), [""; 0]);
+    assert_eq!(history.samples() as i64, 7 * (SECONDS / 60 + 1));
+    assert_eq!(history.span(), Some((Slot(start / 300), Slot(end / 300))));
+    for row in history.rows() {
+        let memory = (row.slot.unix_seconds() + 240).min(end) as f64;
+        let shop = [(CpuUsage, 2.5), (MemoryUsage, memory), (CpuRequests, 5.0), (MemoryRequests, 64.0)];
+        match row.namespace {
+            0 => assert_reads(&row.reading, &[(CpuRequests, 3.0)]),
+            _ => assert_reads(&row.reading, &[&shop[..], &[(CpuThrottled, 0.1), (Qps, 40.0)]].concat()),
+        }
+    }
+
+    let current = client(&[(Qps, "requests_per_second"), (LatencyP95, "sum(")]).current().await.unwrap();
+    let app = ContainerId { namespace: "shop".into(), pod: "a".into(), container: "app".into() };
+    assert_eq!(current.containers.len(), 2);
+    assert_reads(&current.containers[&app], &[(CpuUsage, 2.0)]);
+    assert!(current.containers[&app].get(MemoryUsage).is_some());
+    assert_reads(&current.namespaces["shop"], &[(CpuThrottled, 0.1), (Qps, 40.0)]);
+    assert!(
+        matches!(&current.warnings[..], [one] if one.contains("latency_p95") && one.contains("parse error"))
+    );
+
+    let unsummed =
+        client(&[(CpuUsage, "container_cpu_usage_seconds_total")]).history(start, start + 60).await;
+    assert!(unsummed.unwrap_err().message.contains("sum by (namespace)"));
+    assert!(client(&[]).history(start - 9000, start - 8000).await.unwrap_err().is_empty_history());
+}
