@@ -2,6 +2,7 @@
 
 mod csv;
 mod error;
+mod export;
 mod files;
 mod input;
 mod json;
@@ -13,6 +14,7 @@ mod series;
 mod table;
 
 pub use error::Error;
+pub use export::{spreadsheet_text, write_csv};
 pub use files::read_files;
 pub use options::{
     DateOrder, DecimalMark, ReadOptions, parse_column, parse_date_order, parse_decimal_mark, parse_time_zone,

@@ -1,0 +1,184 @@
+//! A backtest as one self-contained HTML page.
+
+use maud::{Markup, html};
+use tidemark_draw::{HeatRow, card, chart, chart_legend, heatmap, heatmap_legend, page};
+use tidemark_features::Resource;
+use tidemark_model::Kind;
+
+use crate::verdict::{in_units, is_outlier, label, model_label, percent};
+use crate::{Backtest, Figures, Namespace, Totals};
+
+/// A heatmap shows this many namespaces, those that missed most.
+const HEATMAP_ROWS: usize = 50;
+
+/// A namespace and its place in the backtest. Links use the place, since a name may be any text.
+type Placed<'a> = (usize, &'a Namespace);
+
+fn cards(backtest: &Backtest) -> Markup {
+    html! {
+        div.cards {
+            @for (resource, totals) in backtest.resources() {
+                @if totals.coverage.is_some() {
+                    (card(&percent(totals.coverage), &format!("{} coverage; the worst namespace has {}", label(resource), percent(totals.worst_coverage))))
+                }
+                @if let Some(declared) = totals.declared {
+                    (card(&in_units(resource, totals.freed_at_most), &format!("freed at most, of {} declared", in_units(resource, declared))))
+                }
+            }
+        }
+    }
+}
+
+fn models(resource: Resource, totals: &Totals) -> Markup {
+    html! {
+        table {
+            thead { tr { th { (label(resource)) } th { "coverage" } th { "slack" } th { "loss" } } }
+            @for score in totals.scores() {
+                tr.ours[score.model == Kind::Sgd] {
+                    td { (model_label(score.model)) }
+                    td { (percent(Some(score.coverage))) }
+                    td { (percent(Some(score.slack))) }
+                    td { (format!("{:.2}", score.loss)) }
+                }
+            }
+        }
+    }
+}
+
+fn errors(backtest: &Backtest, resource: Resource) -> Markup {
+    let scored = backtest.namespaces.iter().enumerate().filter_map(|(place, namespace)| {
+        let figures = namespace.resources[resource].as_ref()?;
+        let row =
+            HeatRow { name: &namespace.namespace, link: format!("#n{place}"), timeline: &figures.timeline };
+        Some((figures.coverage?, row))
+    });
+    let mut scored: Vec<(f64, HeatRow)> = scored.collect();
+    scored.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let all = scored.len();
+    let rows: Vec<HeatRow> = scored.into_iter().take(HEATMAP_ROWS).map(|(_, row)| row).collect();
+    html! {
+        @if all > 0 {
+            h3 { (label(resource)) @if all > rows.len() { ": the " (rows.len()) " of " (all) " namespaces that missed most" } }
+            (heatmap(backtest.span, &rows, &format!("{} forecast error by namespace and time", label(resource))))
+        }
+    }
+}
+
+fn overview(backtest: &Backtest, ranked: &[Placed]) -> Markup {
+    const COLUMNS: [&str; 6] = ["coverage", "slack", "declared", "quota", "ratio", "freed"];
+    html! {
+        div.scroll { table {
+            thead {
+                tr { th {} @for (resource, _) in backtest.resources() { th colspan=(COLUMNS.len()) { (label(resource)) } } }
+                tr { th { "namespace" } @for _ in backtest.resources() { @for column in COLUMNS { th { (column) } } } }
+            }
+            @for (place, namespace) in ranked {
+                tr {
+                    td { a href={ "#n" (place) } { (namespace.namespace) } @if !namespace.active { span.soft { " ended" } } }
+                    @for (resource, _) in backtest.resources() {
+                        @if let Some(figures) = &namespace.resources[resource] {
+                            td.bad[is_outlier(figures.coverage, backtest.quantile)] { (percent(figures.coverage)) }
+                            td { (percent(figures.slack)) }
+                            td { (figures.declared.map_or("-".to_owned(), |declared| resource.show(declared))) }
+                            td { (resource.show(figures.quota)) }
+                            td { (format!("{:.2}", figures.ratio)) }
+                            td { (resource.show(figures.freed_at_most)) }
+                        } @else {
+                            td colspan=(COLUMNS.len()) {}
+                        }
+                    }
+                }
+            }
+        } }
+    }
+}
+
+fn figure(name: &str, resource: Resource, figures: &Figures) -> Markup {
+    html! {
+        figure {
+            (chart(&figures.timeline, resource, &format!("{} of {name} against its bound and quota", label(resource))))
+            figcaption {
+                b { (label(resource)) } ", coverage " (percent(figures.coverage)) ". "
+                "Quota " b { (resource.show(figures.quota)) } " (" (figures.quota_reason) "). "
+                "Ratio " b { (format!("{:.2}", figures.ratio)) } " (" (figures.ratio_reason) ")."
+                @if figures.quota_short_slots > 0 {
+                    " The growth limit would have held Pods back for " (figures.quota_short_slots * 5) " minutes."
+                }
+            }
+        }
+    }
+}
+
+fn method(backtest: &Backtest) -> Markup {
+    html! {
+        dl {
+            dt { "Bound" }
+            dd {
+                "A forecast that the next hour's peak stays under in " (percent(Some(backtest.quantile))) " of 5-minute slots. "
+                "Each was made before its hour was seen. A namespace is scored from day " (backtest.warm_up_days + 1) " on."
+            }
+            dt { "Coverage, slack and loss" }
+            dd {
+                "The share of slots in which the bound held; the share of the bound left unused; and the pinball loss, "
+                "which weighs misses against slack, as a multiple of that of 1.15 times the last day's peak."
+            }
+            dt { "Ratio and freed" }
+            dd {
+                "New Pods' requests are divided by the ratio, up to " (backtest.ratio_caps.cpu) " for CPU and "
+                (backtest.ratio_caps.memory) " for memory. Freed is an upper limit: a history does not show "
+                "which Pods must be left alone, such as Guaranteed ones. Nor does it show rollouts, for which a live quota keeps room."
+            }
+            dt { "Squeezed" }
+            dd { "A slot in which usage was above what the shrunk Pods reserved, yet within what they had declared." }
+        }
+    }
+}
+
+pub fn render(backtest: &Backtest) -> String {
+    let size = |namespace: &Namespace| {
+        let figures = namespace.resources.cpu.as_ref().or(namespace.resources.memory.as_ref());
+        figures.map_or((0.0, 0.0), |figures| (figures.freed_at_most, figures.quota))
+    };
+    let mut ranked: Vec<Placed> = backtest.namespaces.iter().enumerate().collect();
+    ranked.sort_by(|a, b| size(b.1).partial_cmp(&size(a.1)).unwrap_or(std::cmp::Ordering::Equal));
+    let verdict = &backtest.verdict;
+    let body = html! {
+        h1 { "Tidemark backtest" }
+        div.soft { (backtest.extent()) }
+        div.verdict.warn[verdict.held != Some(true)] {
+            p { (verdict.headline) }
+            @for line in verdict.details.iter().chain(&backtest.notes) { p { (line) } }
+        }
+        (cards(backtest))
+        @if verdict.held.is_some() {
+            h2 { "Against the usual rules" }
+            p.soft { "Lower loss is better. The VPA and Koordinator rules were made to size containers and nodes, not to bound a peak." }
+            div.pair { @for (resource, totals) in backtest.resources() { (models(resource, totals)) } }
+        }
+        h2 { "Suggested quotas and ratios" }
+        p.soft { "As of each namespace's last sample, with those that free most first. CPU is in cores." }
+        (overview(backtest, &ranked))
+        @if verdict.held.is_some() {
+            h2 { "Forecast error" }
+            p.soft { "Each cell is the worst forecast of " (backtest.span.bucket_length()) ". Blank is warm-up or a gap. Times are UTC." }
+            (heatmap_legend())
+            @for (resource, _) in backtest.resources() { (errors(backtest, resource)) }
+        }
+        h2 { "Usage against bound and quota" }
+        p.soft { "Each step is the highest value of " (backtest.span.bucket_length()) "." }
+        (chart_legend())
+        @for (place, namespace) in &ranked {
+            section.namespace id={ "n" (place) } {
+                h3 { (namespace.namespace) }
+                div.pair {
+                    @for (resource, figures) in namespace.resources.iter() {
+                        @if let Some(figures) = figures { (figure(&namespace.namespace, resource, figures)) }
+                    }
+                }
+            }
+        }
+        h2 { "How to read this" }
+        (method(backtest))
+    };
+    page("Tidemark backtest", body)
+}

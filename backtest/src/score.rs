@@ -1,0 +1,207 @@
+//! Scores one series as it goes by. It shares no state with the engine, so it also checks it.
+
+use std::collections::VecDeque;
+
+use tidemark_draw::{Span, Timeline};
+use tidemark_features::{DAY, HOUR, Slot, horizon, is_labelled};
+use tidemark_model::{Kind, pinball};
+
+pub(crate) const MODELS: usize = Kind::ALL.len();
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules {
+    pub quantile: f64,
+    /// A series' first slots, which are learned from but not scored.
+    pub warm_up: i64,
+    /// The totals count a series that has more scored slots than this.
+    pub least_scored: i64,
+}
+
+impl Rules {
+    /// For a history of this many slots. One too short for the usual rules is scored from its second day.
+    pub fn new(slots: i64, quantile: f64) -> Self {
+        match slots > 4 * DAY + HOUR {
+            true => Self { quantile, warm_up: 3 * DAY, least_scored: DAY },
+            false => Self { quantile, warm_up: DAY, least_scored: 0 },
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Observation {
+    pub slot: Slot,
+    pub usage: Option<f64>,
+    pub declared: Option<f64>,
+    pub bounds: [f64; MODELS],
+    pub day_bound: f64,
+    pub quota: f64,
+    pub ratio: f64,
+}
+
+/// A forecast whose hour is still running.
+#[derive(Clone, Copy, Debug)]
+struct Waiting {
+    slot: Slot,
+    bounds: [f64; MODELS],
+    peak: f64,
+    samples: i64,
+    usage: f64,
+    declared: f64,
+    reserved: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ModelSums {
+    pub missed: u64,
+    pub loss: f64,
+    pub bound: f64,
+}
+
+/// Sums over the scored slots.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Sums {
+    pub scored: u64,
+    pub peak: f64,
+    pub models: [ModelSums; MODELS],
+    pub with_requests: u64,
+    pub declared: f64,
+    pub reserved: f64,
+    pub squeezed: u64,
+    pub day_scored: u64,
+    pub day_missed: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Scorer {
+    pub sums: Sums,
+    pub timeline: Timeline,
+    /// Over the whole history: changes of the quota, and slots whose declared requests passed it.
+    pub quota_changes: u64,
+    pub quota_short: u64,
+    quota: Option<f64>,
+    newest: Option<Slot>,
+    /// The closest that two samples have come.
+    closest: Option<i64>,
+    seen: i64,
+    waiting: VecDeque<Waiting>,
+    /// 1 / ratio for the last 24 hours, and its sum.
+    shares: VecDeque<(Slot, f64)>,
+    share_sum: f64,
+    /// One 24-hour forecast an hour: its slot, its bound, and the peak from then until the next one.
+    days: VecDeque<(Slot, f64, f64)>,
+}
+
+impl Scorer {
+    pub fn new(span: Span) -> Self {
+        Self {
+            sums: Sums::default(),
+            timeline: Timeline::new(span),
+            quota_changes: 0,
+            quota_short: 0,
+            quota: None,
+            newest: None,
+            closest: None,
+            seen: 0,
+            waiting: VecDeque::new(),
+            shares: VecDeque::new(),
+            share_sum: 0.0,
+            days: VecDeque::new(),
+        }
+    }
+
+    /// Slots from one sample to the next.
+    pub fn step(&self) -> i64 {
+        self.closest.unwrap_or(1)
+    }
+
+    pub fn add(&mut self, rules: &Rules, now: &Observation) {
+        let slot = now.slot;
+        self.timeline.record(
+            slot,
+            now.usage,
+            now.declared,
+            now.usage.map(|_| now.bounds[0]),
+            Some(now.quota),
+        );
+        self.quota_changes +=
+            u64::from(self.quota.replace(now.quota).is_some_and(|before| before != now.quota));
+        self.quota_short += u64::from(now.declared > Some(now.quota));
+        let Some(usage) = now.usage else { return };
+        if let Some(gap) = self.newest.replace(slot).map(|before| slot - before) {
+            self.closest = Some(self.closest.map_or(gap, |closest| closest.min(gap)));
+        }
+        self.seen += 1;
+
+        while self.waiting.front().is_some_and(|oldest| slot - oldest.slot > horizon(self.step())) {
+            self.settle_oldest(rules);
+        }
+        for waiting in &mut self.waiting {
+            waiting.peak = if usage > waiting.peak { usage } else { waiting.peak };
+            waiting.samples += 1;
+        }
+
+        self.shares.push_back((slot, now.ratio.recip()));
+        self.share_sum += now.ratio.recip();
+        while let Some((_, share)) = self.shares.pop_front_if(|(at, _)| slot - *at >= DAY) {
+            self.share_sum -= share;
+        }
+        if self.seen * self.step() > rules.warm_up {
+            let declared = now.declared.unwrap_or(0.0);
+            let reserved = declared * self.share_sum / self.shares.len() as f64;
+            self.waiting.push_back(Waiting {
+                slot,
+                bounds: now.bounds,
+                peak: 0.0,
+                samples: 0,
+                usage,
+                declared,
+                reserved,
+            });
+            self.score_days(slot, usage, now.day_bound);
+        }
+    }
+
+    fn score_days(&mut self, slot: Slot, usage: f64, day_bound: f64) {
+        let horizon = DAY.max(self.step());
+        while let Some((_, bound, peak)) = self.days.pop_front_if(|(at, ..)| slot - *at > horizon) {
+            self.sums.day_scored += 1;
+            self.sums.day_missed += u64::from(peak > bound || self.days.iter().any(|later| later.2 > bound));
+        }
+        if let Some((_, _, peak)) = self.days.back_mut() {
+            *peak = peak.max(usage);
+        }
+        if self.days.back().is_none_or(|(at, ..)| slot - *at >= HOUR) {
+            self.days.push_back((slot, day_bound, 0.0));
+        }
+    }
+
+    fn settle_oldest(&mut self, rules: &Rules) {
+        let Some(done) = self.waiting.pop_front().filter(|done| is_labelled(done.samples, self.step()))
+        else {
+            return;
+        };
+        self.timeline.settle(done.slot, done.bounds[0], done.peak);
+        let sums = &mut self.sums;
+        sums.scored += 1;
+        sums.peak += done.peak;
+        for (model, bound) in sums.models.iter_mut().zip(done.bounds) {
+            model.missed += u64::from(done.peak > bound);
+            model.loss += pinball(rules.quantile, done.peak, bound);
+            model.bound += bound;
+        }
+        if done.declared > 0.0 {
+            sums.with_requests += 1;
+            sums.declared += done.declared;
+            sums.reserved += done.reserved;
+            sums.squeezed +=
+                u64::from(done.reserved * (1.0 + 1e-9) < done.usage && done.usage <= done.declared);
+        }
+    }
+
+    /// Scores the last forecasts on as much of their hour as the history holds.
+    pub fn finish(&mut self, rules: &Rules) {
+        while !self.waiting.is_empty() {
+            self.settle_oldest(rules);
+        }
+    }
+}

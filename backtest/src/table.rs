@@ -1,0 +1,95 @@
+//! A backtest for the terminal.
+
+use comfy_table::{CellAlignment, Table, presets};
+use tidemark_features::Resource;
+use tidemark_model::Kind;
+
+use crate::verdict::{in_units, label, model_label, percent};
+use crate::{Backtest, Figures, Totals};
+
+/// Text with its control characters spelled out, so that a name cannot steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+/// Aligned columns without borders: the first `text_columns` to the left, the rest to the right.
+pub fn columns(header: &[&str], text_columns: usize, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if index < text_columns {
+            CellAlignment::Left
+        } else {
+            CellAlignment::Right
+        });
+    }
+    table.trim_fmt()
+}
+
+fn namespace_row(name: &str, resource: Resource, figures: &Figures) -> Vec<String> {
+    let amount = |amount: Option<f64>| amount.map_or("-".to_owned(), |amount| resource.show(amount));
+    let daily_max = figures.baselines.iter().find(|score| score.model == Kind::DailyMax);
+    vec![
+        name.to_owned(),
+        percent(figures.coverage),
+        percent(figures.slack),
+        amount(figures.bound),
+        amount(figures.declared),
+        amount(Some(figures.quota)),
+        format!("{:.2}", figures.ratio),
+        in_units(resource, figures.freed_at_most),
+        daily_max.map_or("-".to_owned(), |score| {
+            format!("{} / {:>5}", percent(Some(score.coverage)), percent(Some(score.slack)))
+        }),
+    ]
+}
+
+fn section(backtest: &Backtest, resource: Resource, totals: &Totals) -> String {
+    let header = [
+        label(resource),
+        "coverage",
+        "slack",
+        "bound",
+        "declared",
+        "quota",
+        "ratio",
+        "freed at most",
+        "daily max: cov. / slack",
+    ];
+    let rows = backtest.namespaces.iter().filter_map(|namespace| {
+        let name = format!("{}{}", namespace.namespace, if namespace.active { "" } else { " (ended)" });
+        Some(namespace_row(&name, resource, namespace.resources[resource].as_ref()?))
+    });
+    let mut text = columns(&header, 1, rows) + "\n\n";
+    if totals.coverage.is_some() {
+        let scores = totals.scores().map(|score| {
+            let name = model_label(score.model).to_owned();
+            vec![
+                name,
+                percent(Some(score.coverage)),
+                percent(Some(score.slack)),
+                format!("{:.2}", score.loss),
+            ]
+        });
+        text += &columns(&[&format!("{} by model", label(resource)), "coverage", "slack", "loss"], 1, scores);
+        text += "\n\n";
+    }
+    text
+}
+
+/// The tables, and the verdict last, where the eye lands.
+pub fn render(backtest: &Backtest) -> String {
+    let mut text = format!("{}\n\n", backtest.extent());
+    text.extend(backtest.resources().map(|(resource, totals)| section(backtest, resource, totals)));
+    text += "coverage: slots whose next hour stayed under the bound. slack: the share of the bound left unused.\n\
+             loss: pinball loss against daily max; lower is better. The VPA and Koordinator rules have other aims.\n\n";
+    for line in [&backtest.verdict.headline].into_iter().chain(&backtest.verdict.details) {
+        text += &printable(line);
+        text.push('\n');
+    }
+    text
+}

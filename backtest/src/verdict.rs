@@ -1,0 +1,115 @@
+//! The figures of a backtest, put into words.
+
+use serde::Serialize;
+use tidemark_engine::Settings;
+use tidemark_features::{PerResource, Resource};
+use tidemark_model::Kind;
+
+use crate::{Namespace, Totals};
+
+/// The bounds count as having held if they missed at most this many times as often as they may.
+const TOLERANCE: f64 = 1.5;
+/// A namespace is pointed out when it misses this much more than it may.
+const OUTLIER: f64 = 0.041;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Verdict {
+    /// `None` if the history was too short to tell.
+    pub held: Option<bool>,
+    pub headline: String,
+    pub details: Vec<String>,
+}
+
+pub(crate) fn percent(share: Option<f64>) -> String {
+    match share {
+        // 99.96% is not 100%, and must not look like it.
+        Some(share) if (0.9995..1.0).contains(&share) => ">99.9%".to_owned(),
+        Some(share) => format!("{:.1}%", 100.0 * share),
+        None => "-".to_owned(),
+    }
+}
+
+/// An amount in cores or GiB.
+pub(crate) fn in_units(resource: Resource, amount: f64) -> String {
+    let (unit, size) = resource.unit();
+    format!("{:.*} {unit}", usize::from(amount > 0.0 && amount / size < 100.0), amount / size)
+}
+
+pub(crate) fn label(resource: Resource) -> &'static str {
+    ["CPU", "Memory"][resource as usize]
+}
+
+pub(crate) fn model_label(model: Kind) -> &'static str {
+    ["Tidemark", "daily max", "VPA's rule", "Koordinator's rule", "cyclic formula"][model as usize]
+}
+
+pub(crate) fn is_outlier(coverage: Option<f64>, quantile: f64) -> bool {
+    coverage.is_some_and(|coverage| coverage < quantile - OUTLIER)
+}
+
+fn overselling(resource: Resource, totals: &Totals, cap: f64) -> String {
+    let (label, name) = (label(resource), resource.name());
+    let Some(declared) = totals.declared else {
+        return format!(
+            "{label}: the history has no {name}_requests, so quotas follow usage alone and nothing is oversold."
+        );
+    };
+    if cap <= 1.0 {
+        return format!("{label} is not oversold at a cap of 1; --{name}-cap raises it.");
+    }
+    let freed = format!(
+        "{label}: overselling frees at most {} of the {} declared.",
+        in_units(resource, totals.freed_at_most),
+        in_units(resource, declared)
+    );
+    match totals.gain.zip(totals.squeezed) {
+        Some((gain, squeezed)) => format!(
+            "{freed} Over the history, {gain:.2} times the requests would have fit, with {:.2}% of slots squeezed.",
+            100.0 * squeezed
+        ),
+        None => freed,
+    }
+}
+
+impl Verdict {
+    pub(crate) fn new(
+        totals: &PerResource<Option<Totals>>,
+        namespaces: &[Namespace],
+        settings: Settings,
+    ) -> Self {
+        let present = || totals.iter().filter_map(|(resource, totals)| Some((resource, totals.as_ref()?)));
+        let coverages: Vec<(Resource, f64)> =
+            present().filter_map(|(resource, t)| Some((resource, t.coverage?))).collect();
+        let allowed = TOLERANCE * (1.0 - settings.quantile);
+        let held =
+            (!coverages.is_empty()).then(|| coverages.iter().all(|(_, coverage)| 1.0 - coverage <= allowed));
+        let shares = coverages.iter().map(|(resource, c)| {
+            format!("{} of slots for {}", percent(Some(*c)), ["CPU", "memory"][*resource as usize])
+        });
+        let (shares, target) = (shares.collect::<Vec<_>>().join(" and "), percent(Some(settings.quantile)));
+        let headline = match held {
+            Some(true) => format!("The bounds held in {shares}, against a target of {target}."),
+            Some(false) => format!("The bounds missed too often: they held in {shares}, against a target of {target}."),
+            None => "There is too little usage to score: a namespace needs over a day of it, and a week is better.".to_owned(),
+        };
+
+        let mut details: Vec<String> =
+            present().map(|(resource, t)| overselling(resource, t, settings.caps[resource])).collect();
+        let outlier = |namespace: &&Namespace| {
+            namespace
+                .resources
+                .iter()
+                .any(|(_, figures)| is_outlier(figures.as_ref().and_then(|f| f.coverage), settings.quantile))
+        };
+        let outliers: Vec<&str> =
+            namespaces.iter().filter(outlier).map(|namespace| namespace.namespace.as_str()).collect();
+        if !outliers.is_empty() {
+            let more =
+                if outliers.len() > 5 { format!(" and {} more", outliers.len() - 5) } else { String::new() };
+            let (floor, named) =
+                (percent(Some(settings.quantile - OUTLIER)), outliers[..outliers.len().min(5)].join(", "));
+            details.push(format!("Coverage is under {floor} in {named}{more}."));
+        }
+        Self { held, headline, details }
+    }
+}

@@ -1,0 +1,35 @@
+//! Charts and page furniture, as HTML and SVG that need no script and no outside asset. Everything
+//! goes through `maud`, which escapes text, so a name can never become markup.
+
+mod chart;
+mod heatmap;
+mod timeline;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+pub use crate::chart::{chart, chart_legend};
+pub use crate::heatmap::{HeatRow, heatmap, heatmap_legend};
+pub use crate::timeline::{Bucket, Span, Timeline};
+
+/// A whole page.
+pub fn page(title: &str, body: Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                title { (title) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body { main { (body) } }
+        }
+    };
+    page.into_string()
+}
+
+/// One large figure, with what it means under it.
+pub fn card(figure: &str, meaning: &str) -> Markup {
+    html! { div.card { strong { (figure) } span { (meaning) } } }
+}

@@ -1,0 +1,170 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+use tidemark_storage::{BackupWriter, Error, Opened, Store, restore};
+
+fn as_is(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    Ok(bytes.to_vec())
+}
+
+fn open(root: &Path) -> Opened<Vec<u8>> {
+    Store::open(root, as_is).unwrap()
+}
+
+fn content(seed: u64, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+/// Two checkpoints, three hours of history and an audit record.
+fn filled() -> TempDir {
+    let root = TempDir::new().unwrap();
+    let mut store = open(root.path()).store;
+    for (namespace, hour, rows) in [("a", 1, "x"), ("a", 1, "y"), ("a", 2, "z"), ("ab", -1, "w")] {
+        store.append_history(namespace, hour, rows.as_bytes()).unwrap();
+    }
+    store
+        .update_audit([(vec![1], Some(b"kept".to_vec())), (vec![2], Some(b"gone".to_vec())), (vec![2], None)])
+        .unwrap();
+    for seed in [1, 2] {
+        store.checkpoint(|out| out.write_all(&content(seed, 50_000))).unwrap();
+    }
+    root
+}
+
+fn logs(store: &mut Store) -> Vec<String> {
+    let (reader, mut lines) = (store.reader().unwrap(), Vec::new());
+    let mut note = |name: &str, bytes: &[u8]| {
+        lines.push(format!("{name} {}", String::from_utf8_lossy(bytes)));
+        Ok(())
+    };
+    reader.history(&mut note).unwrap();
+    reader.audit(|record| note("audit", record)).unwrap();
+    lines
+}
+
+fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let entries =
+        fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    entries.map(|path| (path.file_name().unwrap().into(), fs::read(&path).unwrap())).collect()
+}
+
+#[test]
+fn what_was_written_is_there_after_opening_again() {
+    let root = filled();
+    let mut opened = open(root.path());
+    assert!(opened.damage.is_none() && opened.checkpoint == Some(content(2, 50_000)));
+    assert_eq!(logs(&mut opened.store), ["a xy", "a z", "ab w", "audit kept"]);
+    opened.store.trim_history(|namespace| if namespace == "a" { 2 } else { i64::MAX }).unwrap();
+    assert_eq!(logs(&mut opened.store), ["a z", "audit kept"]);
+}
+
+#[test]
+fn a_checkpoint_that_fails_halfway_leaves_the_last_one_and_the_store_usable() {
+    let root = filled();
+    let halfway =
+        |out: &mut dyn io::Write| out.write_all(&[7; 30_000]).and(Err(io::ErrorKind::StorageFull.into()));
+    assert!(open(root.path()).store.checkpoint(halfway).is_err());
+    let mut opened = open(root.path());
+    assert!(opened.damage.is_none() && opened.checkpoint == Some(content(2, 50_000)));
+    assert!(opened.store.checkpoint(halfway).is_err());
+    opened.store.checkpoint(|out| out.write_all(b"next")).unwrap();
+    drop(opened);
+    assert_eq!(open(root.path()).checkpoint.unwrap(), b"next");
+}
+
+#[test]
+fn a_damaged_store_is_set_aside_byte_for_byte() {
+    type Harm = fn(&mut Vec<u8>);
+    let harms: [(&str, Harm); 5] = [
+        ("db", |bytes| *bytes = content(9, bytes.len())),
+        ("db", |bytes| bytes.truncate(1000)),
+        ("db", |bytes| bytes.clear()),
+        ("db", |bytes| bytes.iter_mut().step_by(997).for_each(|byte| *byte ^= 1)),
+        ("conf", |bytes| *bytes = content(9, 64)),
+    ];
+    for (case, (file, harm)) in harms.into_iter().enumerate() {
+        let root = filled();
+        let live = root.path().join("store");
+        let mut bytes = fs::read(live.join(file)).unwrap();
+        harm(&mut bytes);
+        fs::write(live.join(file), bytes).unwrap();
+        let found = files(&live);
+
+        let mut opened = open(root.path());
+        let damage = opened.damage.take().unwrap_or_else(|| panic!("case {case} went unnoticed"));
+        assert!(files(&damage.set_aside) == found, "case {case}");
+        opened.store.checkpoint(|out| out.write_all(b"anew")).unwrap();
+        drop(opened);
+        let again = open(root.path());
+        assert!(again.damage.is_none() && again.checkpoint.unwrap() == b"anew", "case {case}");
+    }
+}
+
+#[test]
+fn when_the_newest_checkpoint_is_unreadable_the_one_before_and_the_logs_are_saved() {
+    let root = filled();
+    let picky = |bytes: &[u8]| {
+        if bytes == content(2, 50_000) { Err(io::ErrorKind::InvalidData.into()) } else { as_is(bytes) }
+    };
+    let mut opened = Store::open(root.path(), picky).unwrap();
+    assert!(opened.damage.is_some() && opened.checkpoint == Some(content(1, 50_000)));
+    assert_eq!(logs(&mut opened.store).len(), 4);
+}
+
+#[test]
+fn a_newer_format_and_a_second_process_are_refused_without_a_change() {
+    let root = filled();
+    let first = open(root.path());
+    assert!(matches!(Store::open(root.path(), as_is), Err(Error::Locked(_))));
+    drop(first);
+    fs::write(root.path().join("FORMAT"), "tidemark-store 2\n").unwrap();
+    let before = (files(root.path()), files(&root.path().join("store")));
+    assert!(matches!(Store::open(root.path(), as_is), Err(Error::Newer { found: 2, .. })));
+    assert!((files(root.path()), files(&root.path().join("store"))) == before);
+}
+
+#[test]
+fn the_size_on_disk_stays_bounded_through_many_checkpoints() {
+    let root = TempDir::new().unwrap();
+    let mut store = open(root.path()).store;
+    for seed in 0..100 {
+        store.checkpoint(|out| out.write_all(&content(seed, 1 << 20))).unwrap();
+        assert!(store.size().unwrap() <= (6 * 2 + 33) << 20, "checkpoint {seed}");
+    }
+    drop(store);
+    assert!(open(root.path()).checkpoint == Some(content(99, 1 << 20)));
+}
+
+#[test]
+fn a_backup_restores_whole_and_a_broken_one_changes_nothing() {
+    let (source, target) = (filled(), filled());
+    let mut backup = BackupWriter::new(Vec::new(), |out| out.write_all(&content(3, 9000))).unwrap();
+    backup.add_logs(&open(source.path()).store.reader().unwrap()).unwrap();
+    backup.add_audit(&[3], b"late").unwrap();
+    let (whole, file) = (backup.finish().unwrap(), source.path().join("backup"));
+
+    let flipped = |at: usize| [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat();
+    for broken in [
+        vec![],
+        whole[..whole.len() - 1].to_vec(),
+        whole[..5000].to_vec(),
+        flipped(3),
+        flipped(19),
+        flipped(5000),
+    ] {
+        fs::write(&file, broken).unwrap();
+        assert!(restore(&file, target.path(), as_is).unwrap_err().to_string().contains("backup"));
+    }
+    assert!(open(target.path()).checkpoint == Some(content(2, 50_000)));
+
+    fs::write(&file, whole).unwrap();
+    assert!(restore(&file, target.path(), as_is).unwrap().1.unwrap().join("db").exists());
+    let mut opened = open(target.path());
+    assert!(opened.checkpoint == Some(content(3, 9000)));
+    assert_eq!(logs(&mut opened.store), ["a xy", "a z", "ab w", "audit kept", "audit late"]);
+}
