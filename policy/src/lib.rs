@@ -1,8 +1,13 @@
 //! Every decision that Tidemark makes, each with its reason. Nothing here knows whether a decision
 //! will be applied, so Observe shows exactly what Enforce would do.
 
+pub mod edit;
+pub mod exempt;
 pub mod fair_share;
+pub mod grant;
+pub mod peaks;
 pub mod pod;
 pub mod quota;
 pub mod ratio;
 pub mod risk;
+pub mod shrink;

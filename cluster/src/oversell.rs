@@ -1,0 +1,137 @@
+//! Gathers from the index what the verdict on one Pod's requests rests on. Admission, the preview, the
+//! reports and in-place resize all come through here, so that they agree.
+
+pub mod annotation;
+mod placement;
+
+use k8s_openapi::api::core::v1 as core;
+pub use placement::could_land;
+use tidemark_features::{PerResource, Resource};
+use tidemark_policy::exempt::{Exemption, Facts, exemption, in_rollout};
+use tidemark_policy::grant::{Grant, Offer, grant};
+use tidemark_policy::shrink::{Floors, Rule};
+
+use crate::crd::NodePoolSpec;
+use crate::index::{Index, Namespace};
+use crate::names::{OVERSELL, ratio_label};
+use crate::slim::{Labels, Node, Owner, Pod, Policy, Range, Traits};
+
+/// Whether the label or annotation `tidemark.io/oversell` has this value.
+fn says(value: &str, labels: &Labels, annotations: &Labels) -> bool {
+    [labels, annotations].iter().any(|all| all.get(OVERSELL).is_some_and(|it| it.eq_ignore_ascii_case(value)))
+}
+
+/// A Pod's owner, its owner and so on. A Pod can reach admission before its ReplicaSet or Job reaches
+/// the index; their owners are then read from the names that Kubernetes gives them.
+fn lineage(namespace: Option<&Namespace>, owner: &Owner) -> Vec<Owner> {
+    if let Some(namespace) = namespace.filter(|namespace| namespace.workload(owner).is_some()) {
+        return namespace.chain(owner).cloned().collect();
+    }
+    let (stem, ending) = owner.name.rsplit_once('-').unwrap_or_default();
+    let kinds: &[&str] = match owner.kind.as_str() {
+        "ReplicaSet" if !stem.is_empty() => &["Rollout", "Deployment"],
+        "Job" if ending.len() >= 8 && ending.bytes().all(|byte| byte.is_ascii_digit()) => &["CronJob"],
+        _ => &[],
+    };
+    let guesses = kinds.iter().map(|kind| Owner { kind: (*kind).into(), name: stem.into() });
+    std::iter::once(owner.clone()).chain(guesses).collect()
+}
+
+/// What a person would call the Pod's workload: `Deployment/web`, or `Pod/NAME` for a bare one.
+pub fn workload(namespace: Option<&Namespace>, pod_name: &str, traits: &Traits) -> String {
+    let root = traits.owner.as_ref().and_then(|owner| lineage(namespace, owner).pop());
+    root.map_or_else(|| format!("Pod/{pod_name}"), |root| root.to_string())
+}
+
+pub fn facts(index: &Index, namespace_name: &str, pod_name: &str, traits: &Traits) -> Facts {
+    let namespace = index.namespace(namespace_name);
+    let meta = namespace.and_then(|namespace| namespace.meta.as_ref());
+    let spec = index.policy_for(namespace_name).map(|policy| &policy.spec.oversell);
+    let lineage = traits.owner.as_ref().map_or_else(Vec::new, |owner| lineage(namespace, owner));
+    let hpas = || namespace.iter().flat_map(|n| n.hpas.values()).filter(|hpa| lineage.contains(&hpa.target));
+    Facts {
+        system_namespace: index.is_system(namespace_name),
+        mirror: traits.mirror,
+        opted_out: says("false", &traits.labels, &traits.annotations)
+            || meta.is_some_and(|meta| says("false", &meta.labels, &meta.annotations)),
+        bare: traits.owner.is_none() && !says("true", &traits.labels, &traits.annotations),
+        under_vpa: namespace.iter().flat_map(|n| n.vpas.values()).any(|target| lineage.contains(target)),
+        under_hpa: PerResource::from_fn(|resource| hpas().any(|hpa| hpa.on_utilization[resource])),
+        outside_rollout: spec.and_then(|spec| spec.rollout_percent).is_some_and(|percent| {
+            !in_rollout(namespace_name, &workload(namespace, pod_name, traits), percent)
+        }),
+        limits_required: spec.is_some_and(|spec| spec.require_limits),
+    }
+}
+
+/// Why each resource of a Pod in the index must keep its declared requests, if it must.
+pub fn exemptions(index: &Index, namespace: &str, pod_name: &str, pod: &Pod) -> PerResource<Option<Exemption>> {
+    let facts = facts(index, namespace, pod_name, &pod.traits);
+    PerResource::from_fn(|resource| exemption(&facts, &pod.shape.original, resource))
+}
+
+/// The strictest of a namespace's LimitRanges.
+pub fn floors(namespace: &Namespace) -> Floors {
+    let rules = |so_far: PerResource<Rule>, range: &Option<Range>| {
+        let Some(range) = range else { return so_far };
+        let rule = |r| Rule { min: range.min[r], max_limit_request_ratio: range.max_limit_request_ratio[r] };
+        PerResource::from_fn(|resource| so_far[resource].and(rule(resource)))
+    };
+    namespace.limit_ranges.values().fold(Floors::default(), |floors, limits| Floors {
+        container: rules(floors.container, &limits.container),
+        pod: rules(floors.pod, &limits.pod),
+    })
+}
+
+/// The nodes that a Pod could land on.
+pub struct Landing<'a> {
+    nodes: Vec<&'a Node>,
+    node_selector: Option<&'a Labels>,
+}
+
+impl<'a> Landing<'a> {
+    pub fn of(index: &'a Index, spec: &'a core::PodSpec) -> Self {
+        let nodes = index.nodes().iter().filter(|(name, node)| could_land(spec, name, &node.labels));
+        Self { nodes: nodes.map(|(_, node)| node).collect(), node_selector: spec.node_selector.as_ref() }
+    }
+
+    /// For a Pod that has been scheduled.
+    pub fn on(node: &'a Node) -> Self {
+        Self { nodes: vec![node], node_selector: None }
+    }
+
+    pub fn opts_out(&self) -> bool {
+        !self.nodes.is_empty() && self.nodes.iter().all(|node| says("false", &node.labels, &node.annotations))
+    }
+
+    /// A pool that has been scaled to zero is known by the Pod's `nodeSelector` alone.
+    fn is_within(&self, pool: &NodePoolSpec) -> bool {
+        match self.nodes.is_empty() {
+            true => self.node_selector.is_some_and(|labels| pool.node_selector.matches(labels)),
+            false => self.nodes.iter().all(|node| pool.node_selector.matches(&node.labels)),
+        }
+    }
+}
+
+/// The ratios for a Pod of this namespace, whatever the policy's mode.
+pub fn grants(
+    policy: &Policy,
+    namespace: &Namespace,
+    landing: &Landing,
+    learned: PerResource<f64>,
+) -> PerResource<Grant> {
+    let pool = policy.spec.oversell.node_pools.iter().find(|pool| landing.is_within(pool));
+    let caps = policy.ratio_caps();
+    PerResource::from_fn(|resource: Resource| {
+        let label = namespace.meta.as_ref().and_then(|meta| meta.labels.get(ratio_label(resource)));
+        let offer = Offer {
+            learned: learned[resource],
+            policy: policy.ratio(resource).fixed,
+            node_pool: pool.and_then(|pool| PerResource { cpu: pool.cpu, memory: pool.memory }[resource]),
+            namespace_label: label.map(String::as_str),
+            cap: caps[resource],
+            node_ratio: 1.0,
+        };
+        grant(resource, &offer)
+    })
+}

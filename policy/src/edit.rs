@@ -1,0 +1,177 @@
+//! The verdict on a person's edit of a managed quota.
+
+use std::fmt;
+
+use tidemark_features::{PerResource, Quantity, Resource};
+
+use crate::pod::Stated;
+
+/// An edit over the safe limit by this many percent or more is refused; by less, it is rolled back.
+pub const REFUSAL_PERCENT: u32 = 5;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Operation {
+    Create,
+    #[default]
+    Update,
+    Delete,
+}
+
+/// What an edit does to one managed value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ask {
+    #[default]
+    Same,
+    Set(Quantity),
+    Remove,
+}
+
+/// What an edit does to the break-glass annotation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Glass {
+    #[default]
+    Same,
+    Changed,
+    Removed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Edit {
+    pub operation: Operation,
+    pub asks: PerResource<Ask>,
+    /// The quota before the edit. For a create, the one that Tidemark last decided.
+    pub before: Stated,
+    /// It changes which Pods the quota counts.
+    pub rescopes: bool,
+    pub glass: Glass,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rights {
+    pub adjust: bool,
+    pub break_glass: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    /// `None` is unbounded.
+    pub safe: Stated,
+    /// What Tidemark would raise a lower quota to.
+    pub wanted: Stated,
+}
+
+/// The ruling on one value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    Floor { asked: Quantity, raised_to: Option<Quantity> },
+    /// `asked` is `None` for a value that was removed.
+    RolledBack { asked: Option<Quantity>, safe: Option<Quantity>, kept: Quantity },
+    TooHigh { asked: Quantity, safe: Quantity },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Nothing that Tidemark manages is changed.
+    Pass,
+    Forbidden,
+    Deleted,
+    Rescoped,
+    Pinned(Stated),
+    /// Floors and pins end before their time.
+    Released,
+    /// One value that is too high refuses the whole edit.
+    Ruled(PerResource<Option<Ruling>>),
+}
+
+impl Edit {
+    /// Whether the editor's rights matter, and so are worth asking for.
+    pub fn is_managed(&self) -> bool {
+        self.changes_quota() || self.glass != Glass::Same
+    }
+
+    fn changes_quota(&self) -> bool {
+        self.operation != Operation::Update || self.rescopes || self.asks != PerResource::default()
+    }
+}
+
+pub fn judge(edit: &Edit, rights: Rights, bounds: &Bounds) -> Verdict {
+    let pins = rights.break_glass && edit.glass == Glass::Changed;
+    if !edit.changes_quota() {
+        return match edit.glass {
+            Glass::Changed if pins => Verdict::Pinned(edit.before),
+            Glass::Removed if rights.break_glass => Verdict::Released,
+            _ => Verdict::Pass,
+        };
+    }
+    if !rights.adjust && !pins {
+        Verdict::Forbidden
+    } else if edit.operation == Operation::Delete {
+        Verdict::Deleted
+    } else if edit.rescopes {
+        Verdict::Rescoped
+    } else if pins {
+        Verdict::Pinned(Stated::from_fn(|resource| match edit.asks[resource] {
+            Ask::Set(asked) => Some(asked),
+            // A pin needs a value, so a removed one stays as it was.
+            Ask::Remove => edit.before[resource],
+            Ask::Same => None,
+        }))
+    } else {
+        Verdict::Ruled(PerResource::from_fn(|resource| rule(resource, edit, bounds)))
+    }
+}
+
+fn rule(resource: Resource, edit: &Edit, bounds: &Bounds) -> Option<Ruling> {
+    let before = edit.before[resource];
+    let safe = bounds.safe[resource].map(|safe| safe.max(before.unwrap_or_default()));
+    let rolled_back = |asked| Some(Ruling::RolledBack { asked, safe, kept: before.or(safe)? });
+    match (edit.asks[resource], safe) {
+        (Ask::Same, _) => None,
+        (Ask::Remove, _) => rolled_back(None),
+        (Ask::Set(asked), Some(safe)) if asked > safe => match asked * 100 >= safe * (100 + REFUSAL_PERCENT) {
+            true => Some(Ruling::TooHigh { asked, safe }),
+            false => rolled_back(Some(asked)),
+        },
+        (Ask::Set(asked), _) => {
+            Some(Ruling::Floor { asked, raised_to: bounds.wanted[resource].filter(|wanted| *wanted > asked) })
+        }
+    }
+}
+
+impl Ruling {
+    /// One sentence, with the value asked for, the value kept and why.
+    pub fn explain(self, resource: Resource) -> impl fmt::Display {
+        let spell = move |amount: Quantity| amount.spell(resource);
+        let over = move |asked: Quantity, safe: Quantity| match safe {
+            Quantity::ZERO => "over the safe limit of 0".to_owned(),
+            // Rounded down, so that 4.999% does not read as the 5% that would have been refused.
+            _ => {
+                let hundredths = (asked - safe).nanos().saturating_mul(10_000) / safe.nanos();
+                let share = if hundredths == 0 { "just".into() } else { format!("{}%", hundredths as f64 / 100.0) };
+                format!("{share} over the safe limit of {}", spell(safe))
+            }
+        };
+        fmt::from_fn(move |f| {
+            write!(f, "requests.{resource}: ")?;
+            match self {
+                Self::Floor { asked, raised_to: None } => write!(f, "{} is accepted as a floor", spell(asked)),
+                Self::Floor { asked, raised_to: Some(wanted) } => write!(
+                    f,
+                    "{} is accepted, but Tidemark will raise it again, toward the {} that the namespace needs",
+                    spell(asked),
+                    spell(wanted)
+                ),
+                Self::RolledBack { asked: Some(asked), safe: Some(safe), kept } => {
+                    write!(f, "{} is {}, so it was rolled back to {}", spell(asked), over(asked, safe), spell(kept))
+                }
+                Self::RolledBack { kept, .. } => {
+                    write!(f, "a managed value cannot be left out, so it was rolled back to {}", spell(kept))
+                }
+                Self::TooHigh { asked, safe } => write!(f, "{} is {}", spell(asked), over(asked, safe)),
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,82 @@
+use super::*;
+
+const NOBODY: Rights = Rights { adjust: false, break_glass: false };
+const ADMIN: Rights = Rights { adjust: true, break_glass: false };
+const ON_CALL: Rights = Rights { adjust: false, break_glass: true };
+
+fn amount(text: &str) -> Quantity {
+    text.parse().unwrap()
+}
+
+fn cpu(text: &str) -> Stated {
+    Stated { cpu: Some(amount(text)), memory: None }
+}
+
+fn bounds() -> Bounds {
+    Bounds { safe: cpu("10"), wanted: cpu("3") }
+}
+
+fn set(text: &str) -> Edit {
+    Edit { asks: PerResource { cpu: Ask::Set(amount(text)), memory: Ask::Same }, before: cpu("4"), ..Edit::default() }
+}
+
+fn ruling(edit: &Edit) -> String {
+    match judge(edit, ADMIN, &bounds()) {
+        Verdict::Ruled(PerResource { cpu: Some(ruling), memory: None }) => ruling.explain(Resource::Cpu).to_string(),
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn the_safe_limit_and_five_percent_over_it_are_exact() {
+    let cases = [
+        ("2", "2 is accepted, but Tidemark will raise it again, toward the 3 that the namespace needs"),
+        ("3", "3 is accepted as a floor"),
+        ("10", "10 is accepted as a floor"),
+        ("10001m", "10001m is 0.01% over the safe limit of 10, so it was rolled back to 4"),
+        ("10490m", "10490m is 4.9% over the safe limit of 10, so it was rolled back to 4"),
+        ("10499m", "10499m is 4.99% over the safe limit of 10, so it was rolled back to 4"),
+        ("10500m", "10500m is 5% over the safe limit of 10"),
+    ];
+    for (asked, said) in cases {
+        for operation in [Operation::Update, Operation::Create] {
+            assert_eq!(ruling(&Edit { operation, ..set(asked) }), format!("requests.cpu: {said}"));
+        }
+    }
+    assert!(ruling(&set("8Ei")).ends_with("over the safe limit of 10"));
+}
+
+#[test]
+fn a_quota_above_the_safe_limit_may_be_lowered_and_a_removed_value_comes_back() {
+    assert_eq!(ruling(&Edit { before: cpu("50"), ..set("40") }), "requests.cpu: 40 is accepted as a floor");
+    let removal = Edit { asks: PerResource { cpu: Ask::Remove, memory: Ask::Same }, ..set("1") };
+    assert!(ruling(&removal).ends_with("rolled back to 4"));
+}
+
+#[test]
+fn rights_decide_before_values_do() {
+    let untouched = Edit { before: cpu("4"), ..Edit::default() };
+    let (delete, rescope) = (Edit { operation: Operation::Delete, ..untouched }, Edit { rescopes: true, ..untouched });
+    let glass = |glass, edit| Edit { glass, ..edit };
+    let cases = [
+        (untouched, NOBODY, Verdict::Pass),
+        (set("3"), NOBODY, Verdict::Forbidden),
+        (Edit { operation: Operation::Create, ..untouched }, NOBODY, Verdict::Forbidden),
+        (delete, NOBODY, Verdict::Forbidden),
+        (delete, ADMIN, Verdict::Deleted),
+        (rescope, NOBODY, Verdict::Forbidden),
+        (rescope, ADMIN, Verdict::Rescoped),
+        (set("99"), ON_CALL, Verdict::Forbidden),
+        (glass(Glass::Changed, set("99")), NOBODY, Verdict::Forbidden),
+        (glass(Glass::Removed, set("99")), ON_CALL, Verdict::Forbidden),
+        (glass(Glass::Changed, set("99")), ON_CALL, Verdict::Pinned(cpu("99"))),
+        (glass(Glass::Changed, untouched), ON_CALL, Verdict::Pinned(cpu("4"))),
+        (glass(Glass::Changed, untouched), ADMIN, Verdict::Pass),
+        (glass(Glass::Removed, untouched), ON_CALL, Verdict::Released),
+        (glass(Glass::Removed, untouched), ADMIN, Verdict::Pass),
+    ];
+    for (edit, rights, verdict) in cases {
+        assert_eq!(judge(&edit, rights, &bounds()), verdict, "{edit:?} {rights:?}");
+    }
+    assert!(ruling(&glass(Glass::Changed, set("99"))).ends_with("over the safe limit of 10"));
+}

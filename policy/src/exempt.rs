@@ -1,0 +1,112 @@
+//! Which Pods keep the requests that their owners wrote, at admission and ever after.
+
+use std::fmt;
+
+use tidemark_features::{PerResource, Resource};
+
+use crate::pod::{PodResources, Qos};
+
+/// When several hold, the first is the one reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Exemption {
+    SystemNamespace,
+    MirrorPod,
+    OptedOut,
+    NoOwner,
+    PodLevelResources,
+    Guaranteed,
+    Vpa,
+    Hpa,
+    NotInRollout,
+    NoLimit,
+}
+
+impl Exemption {
+    /// A stable name, as for a metric's label.
+    pub fn code(self) -> &'static str {
+        self.texts().0
+    }
+
+    fn texts(self) -> (&'static str, &'static str) {
+        match self {
+            Self::SystemNamespace => ("SystemNamespace", "it is in a system namespace"),
+            Self::MirrorPod => ("MirrorPod", "a kubelet runs it from a file"),
+            Self::OptedOut => ("OptedOut", "it, its namespace or its nodes say tidemark.io/oversell=false"),
+            Self::NoOwner => ("NoOwner", "it has no owner, and no label tidemark.io/oversell=true"),
+            Self::PodLevelResources => ("PodLevelResources", "it has Pod-level resources"),
+            Self::Guaranteed => ("Guaranteed", "it would lose its QoS class"),
+            Self::Vpa => ("VPA", "a VerticalPodAutoscaler sets its requests"),
+            Self::Hpa => ("HPA", "a HorizontalPodAutoscaler scales it on utilization"),
+            Self::NotInRollout => ("NotInRollout", "its workload is outside the policy's rolloutPercent"),
+            Self::NoLimit => ("NoLimit", "the policy requires a limit beside each request"),
+        }
+    }
+}
+
+impl fmt::Display for Exemption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.texts().1)
+    }
+}
+
+/// What is known of a Pod beside its resources. The default is a Pod that may be shrunk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    pub system_namespace: bool,
+    pub mirror: bool,
+    pub opted_out: bool,
+    /// It has no owner, and has not opted in.
+    pub bare: bool,
+    pub under_vpa: bool,
+    pub under_hpa: PerResource<bool>,
+    pub outside_rollout: bool,
+    pub limits_required: bool,
+}
+
+/// Why this resource of the Pod must be left alone, if it must.
+pub fn exemption(facts: &Facts, pod: &PodResources, resource: Resource) -> Option<Exemption> {
+    let unlimited = || {
+        let mut all = pod.containers.iter().map(|container| &container.resources);
+        all.any(|own| own.requests[resource].is_some() && own.limits[resource].is_none())
+    };
+    [
+        (facts.system_namespace, Exemption::SystemNamespace),
+        (facts.mirror, Exemption::MirrorPod),
+        (facts.opted_out, Exemption::OptedOut),
+        (facts.bare, Exemption::NoOwner),
+        (pod.has_pod_level(), Exemption::PodLevelResources),
+        (pod.qos() == Qos::Guaranteed, Exemption::Guaranteed),
+        (facts.under_vpa, Exemption::Vpa),
+        (facts.under_hpa[resource], Exemption::Hpa),
+        (facts.outside_rollout, Exemption::NotInRollout),
+        (facts.limits_required && unlimited(), Exemption::NoLimit),
+    ]
+    .into_iter()
+    .find_map(|(holds, exemption)| holds.then_some(exemption))
+}
+
+/// Whether a workload is among the first `percent` of a rollout. Raising the percentage only adds
+/// workloads. The hash is spelled out, since it must stay the same in every release.
+pub fn in_rollout(namespace: &str, workload: &str, percent: u8) -> bool {
+    let bytes = namespace.bytes().chain([b'/']).chain(workload.bytes());
+    let fnv = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |h, b| (h ^ u64::from(b)).wrapping_mul(0x100_0000_01b3));
+    let mixed = (fnv ^ (fnv >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    mixed % 100 < u64::from(percent)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rollout_takes_its_share_and_only_grows() {
+        let within = |percent| -> Vec<u32> {
+            (0..2000).filter(|n| in_rollout("shop", &format!("Deployment/web-{n}"), percent)).collect()
+        };
+        assert_eq!((within(0).len(), within(100).len()), (0, 2000));
+        let (few, more) = (within(25), within(60));
+        assert!((430..570).contains(&few.len()), "{}", few.len());
+        assert!((1120..1280).contains(&more.len()), "{}", more.len());
+        assert!(few.iter().all(|workload| more.contains(workload)));
+    }
+}

@@ -1,0 +1,121 @@
+//! The ratio that one Pod is granted: learned or pinned, and always within the caps.
+
+use std::fmt;
+
+use tidemark_features::Resource;
+
+use crate::ratio::HIGHEST_CAPS;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Source {
+    #[default]
+    Learned,
+    Policy,
+    NodePool,
+    NamespaceLabel,
+    /// The label is no number, so what its author meant is in doubt.
+    UnreadableLabel,
+    Flag,
+}
+
+/// What lowered a ratio.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cap {
+    Policy,
+    /// The bound on the Pod's ratio times its node's.
+    Total,
+}
+
+/// Everything that has a say in one resource's ratio.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Offer<'a> {
+    pub learned: f64,
+    pub policy: Option<f64>,
+    pub node_pool: Option<f64>,
+    pub namespace_label: Option<&'a str>,
+    pub cap: f64,
+    /// The highest ratio among the nodes that the Pod could land on.
+    pub node_ratio: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Grant {
+    pub ratio: f64,
+    pub source: Source,
+    pub capped: Option<Cap>,
+}
+
+impl Default for Grant {
+    fn default() -> Self {
+        Self { ratio: 1.0, source: Source::Learned, capped: None }
+    }
+}
+
+/// The narrowest pin wins: the namespace's label, then the node pool, then the policy.
+pub fn grant(resource: Resource, offer: &Offer) -> Grant {
+    let label = offer.namespace_label.map(|text| match text.parse::<f64>() {
+        Ok(ratio) if ratio.is_finite() => (ratio, Source::NamespaceLabel),
+        _ => (1.0, Source::UnreadableLabel),
+    });
+    let (mut ratio, source) = label
+        .or(offer.node_pool.map(|ratio| (ratio, Source::NodePool)))
+        .or(offer.policy.map(|ratio| (ratio, Source::Policy)))
+        .unwrap_or((offer.learned, Source::Learned));
+    let mut capped = None;
+    let total = HIGHEST_CAPS[resource] / offer.node_ratio.max(1.0);
+    for (most, cap) in [(offer.cap, Cap::Policy), (total, Cap::Total)] {
+        if ratio > most {
+            (ratio, capped) = (most, Some(cap));
+        }
+    }
+    Grant { ratio: ratio.max(1.0), source, capped }
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let source = match self.source {
+            Source::Learned => "learned",
+            Source::Policy => "pinned by the policy",
+            Source::NodePool => "pinned for its node pool",
+            Source::NamespaceLabel => "pinned by the namespace's label",
+            Source::UnreadableLabel => "since the namespace's ratio label is not a number",
+            Source::Flag => "as given",
+        };
+        let capped = match self.capped {
+            None => "",
+            Some(Cap::Policy) => ", lowered to the cap",
+            Some(Cap::Total) => ", lowered to the total cap on Pod and node ratios",
+        };
+        write!(f, "ratio {}, {source}{capped}", (self.ratio * 1000.0).round() / 1000.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_narrowest_pin_wins_and_the_caps_beat_them_all() {
+        let learned =
+            Offer { learned: 1.2, policy: None, node_pool: None, namespace_label: None, cap: 2.0, node_ratio: 1.0 };
+        let pinned = Offer { policy: Some(1.4), ..learned };
+        let pooled = Offer { node_pool: Some(1.6), ..pinned };
+        let label = |text| Offer { namespace_label: Some(text), ..pooled };
+        let cases = [
+            (learned, 1.2, Source::Learned, None),
+            (Offer { learned: f64::NAN, ..learned }, 1.0, Source::Learned, None),
+            (pinned, 1.4, Source::Policy, None),
+            (pooled, 1.6, Source::NodePool, None),
+            (label("1.8"), 1.8, Source::NamespaceLabel, None),
+            (label("50"), 2.0, Source::NamespaceLabel, Some(Cap::Policy)),
+            (label("0.5"), 1.0, Source::NamespaceLabel, None),
+            (label("inf"), 1.0, Source::UnreadableLabel, None),
+            (label("two"), 1.0, Source::UnreadableLabel, None),
+            (Offer { node_ratio: 2.0, ..pooled }, 1.5, Source::NodePool, Some(Cap::Total)),
+            (Offer { node_ratio: 4.0, ..pooled }, 1.0, Source::NodePool, Some(Cap::Total)),
+        ];
+        for (offer, ratio, source, capped) in cases {
+            assert_eq!(grant(Resource::Cpu, &offer), Grant { ratio, source, capped }, "{offer:?}");
+        }
+    }
+}

@@ -1,0 +1,123 @@
+use tidemark_features::{DAY, SLOT_SECONDS};
+
+use super::*;
+use crate::peaks::Peaks;
+use crate::pod::{Requirements, Stated};
+
+const NOW: i64 = 1_800_000_000;
+
+fn amount(text: &str) -> Option<Quantity> {
+    (!text.is_empty()).then(|| text.parse().unwrap())
+}
+
+/// Containers by name, CPU request and CPU limit. One named `init` is an init container.
+fn pod(containers: &[(&str, &str, &str)]) -> PodResources {
+    let cpu = |text| Stated { cpu: amount(text), memory: None };
+    let containers = containers.iter().map(|&(name, request, limit)| Container {
+        name: name.into(),
+        role: if name == "init" { Role::Init } else { Role::App },
+        resources: Requirements { requests: cpu(request), limits: cpu(limit) },
+    });
+    PodResources { containers: containers.collect(), ..Default::default() }
+}
+
+fn pinned(ratio: f64) -> Setting<'static> {
+    let grant = Grant { ratio, source: Source::Policy, capped: None };
+    Setting { grants: PerResource { cpu: grant, memory: grant }, now: NOW, ..Default::default() }
+}
+
+fn requests(pod: &PodResources) -> Vec<String> {
+    pod.containers.iter().map(|c| c.resources.requests.cpu.map(|q| q.to_string()).unwrap_or_default()).collect()
+}
+
+fn fresh(pod: &PodResources, setting: &Setting) -> Vec<String> {
+    requests(&plan(pod, &Record::default(), setting).pod)
+}
+
+fn rule(min: &str, ratio: &str) -> Rule {
+    Rule { min: amount(min), max_limit_request_ratio: amount(ratio) }
+}
+
+fn claim(declared: &str, admitted: &str) -> Record {
+    let cpu = amount(declared).zip(amount(admitted)).map(|(declared, admitted)| Entry { declared, admitted });
+    Record([("app".into(), PerResource { cpu, memory: None })].into())
+}
+
+#[test]
+fn requests_are_divided_exactly_and_rounded_up() {
+    for (request, ratio, admitted) in
+        [("1", 2.0, "500m"), ("1", 3.0, "334m"), ("130m", 1.3, "100m"), ("1m", 3.0, "1m"), ("0", 2.0, "0"), ("", 2.0, "")]
+    {
+        assert_eq!(fresh(&pod(&[("app", request, "")]), &pinned(ratio)), [admitted], "{request} / {ratio}");
+    }
+}
+
+#[test]
+fn limit_ranges_hold_containers_and_whole_pods() {
+    let two = pod(&[("a", "1", "2007m"), ("b", "200m", "200m")]);
+    let none = Rule::default();
+    let cases = [
+        (rule("150m", ""), none, ["500m", "150m"]),
+        (rule("", "3"), none, ["669m", "100m"]),
+        (none, rule("900m", ""), ["750m", "150m"]),
+        (none, rule("", "2"), ["920m", "184m"]),
+        (none, rule("5", ""), ["1", "200m"]),
+    ];
+    for (container, whole, admitted) in cases {
+        let mut setting = pinned(2.0);
+        (setting.floors.container.cpu, setting.floors.pod.cpu) = (container, whole);
+        assert_eq!(fresh(&two, &setting), admitted, "{container:?} {whole:?}");
+    }
+    assert_eq!(rule("", "2.007").least(Resource::Cpu, amount("2007m")), amount("1001m").unwrap());
+}
+
+#[test]
+fn a_learned_ratio_waits_for_a_day_and_no_ratio_goes_below_the_peak() {
+    let workload = pod(&[("init", "1", ""), ("app", "1", ""), ("new", "1", "")]);
+    let after = |slots: i64, source| {
+        let mut peaks = Peaks::default();
+        let used = PerResource { cpu: 0.7, memory: 0.0 };
+        (0..slots).for_each(|slot| peaks.note("web", "app", used, NOW - (slots - slot) * SLOT_SECONDS));
+        let mut setting = Setting { peaks: peaks.of("web"), ..pinned(2.0) };
+        setting.grants.cpu.source = source;
+        plan(&workload, &Record::default(), &setting)
+    };
+    assert_eq!(requests(&after(DAY - 1, Source::Learned).pod), ["1", "1", "1"]);
+    assert_eq!(requests(&after(1, Source::Policy).pod), ["500m", "700m", "500m"]);
+    let warm = after(DAY, Source::Learned);
+    assert_eq!(requests(&warm.pod), ["500m", "700m", "1"]);
+    assert_eq!(
+        warm.explain(),
+        "cpu: ratio 2, learned; app is held up by its 7-day peak; new waits for a day of samples. \
+         memory: no request to shrink."
+    );
+}
+
+#[test]
+fn a_second_call_shrinks_only_the_new_sidecar_even_if_the_ratio_has_risen() {
+    let second = plan(&pod(&[("app", "500m", ""), ("proxy", "300m", "")]), &claim("1", "500m"), &pinned(3.0));
+    assert_eq!(requests(&second.pod), ["500m", "100m"]);
+    assert_eq!(requests(&second.record.original(&second.pod)), ["1", "300m"]);
+}
+
+#[test]
+fn a_sidecar_that_breaks_a_pod_wide_ratio_gets_requests_given_back() {
+    let mut setting = pinned(2.0);
+    setting.floors.pod.cpu = rule("", "4");
+    let second = plan(&pod(&[("app", "500m", "1"), ("proxy", "100m", "3")]), &claim("1", "500m"), &setting);
+    assert_eq!(requests(&second.pod), ["909m", "91m"]);
+}
+
+#[test]
+fn a_forged_record_gains_nothing() {
+    let outcome = |claimed: Record, setting: &Setting| {
+        let plan = plan(&pod(&[("app", "100m", "")]), &claimed, setting);
+        [requests(&plan.pod).concat(), requests(&plan.record.original(&plan.pod)).concat()]
+    };
+    assert_eq!(outcome(claim("64", "32"), &pinned(2.0)), ["50m", "100m"], "of another request");
+    assert_eq!(outcome(claim("64", "100m"), &pinned(2.0)), ["100m", "200m"], "as if 200m were declared");
+    assert_eq!(outcome(claim("100m", "100m"), &pinned(2.0)), ["50m", "100m"], "that shrinks nothing");
+    assert_eq!(outcome(claim("200m", "100m"), &pinned(1.0)), ["100m", "100m"], "with no overselling");
+    assert_eq!(requests(&claim("64", "1").original(&pod(&[("app", "100m", "")]))), ["300m"]);
+    assert_eq!(requests(&claim("64", "1").original(&pod(&[("app", "100m", "150m")]))), ["150m"]);
+}
