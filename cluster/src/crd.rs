@@ -1,10 +1,12 @@
 //! Tidemark's resource types. `chart/crds/` is generated from them by `tidemark crds`.
 #![expect(clippy::duplicated_attributes, reason = "every printer column states its type")]
 
+mod admission;
 mod common;
 mod quota_forecast;
 mod quota_policy;
 
+pub use admission::*;
 pub use common::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;

@@ -6,6 +6,7 @@ pub mod events;
 pub mod index;
 pub mod lease;
 pub mod names;
+pub mod oversell;
 pub mod review;
 pub mod slim;
 pub mod usage;

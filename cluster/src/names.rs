@@ -1,5 +1,7 @@
 //! The names that Tidemark gives to objects, labels and annotations. All are public interfaces.
 
+use tidemark_features::Resource;
+
 /// Of the QuotaForecast, ResourceQuota, LimitRange and Lease, and of the field manager.
 pub const TIDEMARK: &str = "tidemark";
 pub const PREFIX: &str = "tidemark.io/";
@@ -9,9 +11,27 @@ pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const ORIGINAL_HARD: &str = "tidemark.io/original-hard";
 /// Annotation on a shrunk Pod: the requests that its owner declared.
 pub const ORIGINAL_REQUESTS: &str = "tidemark.io/original-requests";
+/// Annotation on a Pod: why its requests were shrunk, or left alone.
+pub const OVERSELL_REASON: &str = "tidemark.io/oversell-reason";
+/// Label on a namespace, Pod or node: `"false"` opts out, and `"true"` opts a bare Pod in.
+pub const OVERSELL: &str = "tidemark.io/oversell";
+/// Annotation on a managed quota, changed together with a value to pin it.
+pub const BREAK_GLASS: &str = "tidemark.io/break-glass";
+/// Label on a namespace: the alert receiver of its owners.
+pub const CONTACT: &str = "tidemark.io/contact";
+/// Of the MutatingWebhookConfiguration, and of the Secret that holds its CA.
+pub const WEBHOOK: &str = "tidemark-webhook";
 /// Annotation on a workload, changed to make its controller try again at once.
 pub const WOKEN_AT: &str = "tidemark.io/woken-at";
 /// Annotation on the Lease: where followers reach the leader.
 pub const PEER_ADDRESS: &str = "tidemark.io/peer-address";
 /// No policy selects these.
 pub const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
+
+/// The label on a namespace that pins a ratio.
+pub fn ratio_label(resource: Resource) -> &'static str {
+    match resource {
+        Resource::Cpu => "tidemark.io/cpu-ratio",
+        Resource::Memory => "tidemark.io/memory-ratio",
+    }
+}

@@ -65,7 +65,12 @@ pub fn facts(index: &Index, namespace_name: &str, pod_name: &str, traits: &Trait
 }
 
 /// Why each resource of a Pod in the index must keep its declared requests, if it must.
-pub fn exemptions(index: &Index, namespace: &str, pod_name: &str, pod: &Pod) -> PerResource<Option<Exemption>> {
+pub fn exemptions(
+    index: &Index,
+    namespace: &str,
+    pod_name: &str,
+    pod: &Pod,
+) -> PerResource<Option<Exemption>> {
     let facts = facts(index, namespace, pod_name, &pod.traits);
     PerResource::from_fn(|resource| exemption(&facts, &pod.shape.original, resource))
 }

@@ -8,6 +8,7 @@ mod pool;
 mod quota;
 mod refusal;
 mod resources;
+mod vpa;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ pub use pool::Pool;
 pub use quota::*;
 pub use refusal::*;
 pub use resources::*;
+pub use vpa::*;
 pub use workload::*;
 
 use crate::names;

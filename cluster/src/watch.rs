@@ -17,6 +17,7 @@ use tokio::task::JoinSet;
 
 use crate::crd::{QuotaForecast, QuotaPolicy};
 use crate::index::{Index, Indexed};
+use crate::slim::VerticalPodAutoscaler;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// Short, because Pods may be waiting on a quota for as long as a watch is down.
@@ -75,9 +76,47 @@ impl SharedIndex {
         tasks.spawn(self.watch::<apps::DaemonSet>(client, all()));
         tasks.spawn(self.watch::<batch::Job>(client, all()));
         tasks.spawn(self.watch::<autoscaling::HorizontalPodAutoscaler>(client, all()));
+        tasks.spawn(self.watch_if_served::<VerticalPodAutoscaler>(client));
         tasks.spawn(self.watch::<QuotaPolicy>(client, all()));
         tasks.spawn(self.watch::<QuotaForecast>(client, all()));
         tasks
+    }
+
+    /// Follows a kind whose CRD may be absent. Until it is served, there are none.
+    pub fn watch_if_served<K>(&self, client: &Client) -> impl Future<Output = ()> + use<K>
+    where
+        K: Indexed + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+    {
+        self.update(Index::expect::<K>);
+        let (shared, api) = (self.clone(), Api::<K>::all(client.clone()));
+        async move {
+            let (mut absent, mut last_complaint) = (false, String::new());
+            loop {
+                let mut events = watcher::watcher(api.clone(), Config::default()).boxed();
+                let error = loop {
+                    match events.next().await {
+                        // This comes before each attempt to list, and would stop all writes until its end.
+                        Some(Ok(watcher::Event::Init)) => {}
+                        Some(Ok(event)) => {
+                            absent = false;
+                            shared.update(|index| index.handle(&event, crate::now()));
+                        }
+                        Some(Err(error)) => break error,
+                        None => return,
+                    }
+                };
+                let refused = |code| matches!(&error, watcher::Error::InitialListFailed(it) if crate::has_code(it, code));
+                if (refused(404) || refused(403)) && !std::mem::replace(&mut absent, true) {
+                    shared.update(|index| index.handle(&watcher::Event::<K>::InitDone, crate::now()));
+                }
+                let complaint = explain(&error);
+                if !refused(404) && complaint != last_complaint {
+                    tracing::warn!("watching {}: {complaint}", K::plural(&()));
+                }
+                last_complaint = complaint;
+                tokio::time::sleep(LONGEST_RETRY / 2).await;
+            }
+        }
     }
 
     /// Follows one kind for ever. The index is not loaded from this call until its first list ends.

@@ -63,10 +63,20 @@ pub struct Bounds {
 /// The ruling on one value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ruling {
-    Floor { asked: Quantity, raised_to: Option<Quantity> },
+    Floor {
+        asked: Quantity,
+        raised_to: Option<Quantity>,
+    },
     /// `asked` is `None` for a value that was removed.
-    RolledBack { asked: Option<Quantity>, safe: Option<Quantity>, kept: Quantity },
-    TooHigh { asked: Quantity, safe: Quantity },
+    RolledBack {
+        asked: Option<Quantity>,
+        safe: Option<Quantity>,
+        kept: Quantity,
+    },
+    TooHigh {
+        asked: Quantity,
+        safe: Quantity,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,10 +138,12 @@ fn rule(resource: Resource, edit: &Edit, bounds: &Bounds) -> Option<Ruling> {
     match (edit.asks[resource], safe) {
         (Ask::Same, _) => None,
         (Ask::Remove, _) => rolled_back(None),
-        (Ask::Set(asked), Some(safe)) if asked > safe => match asked * 100 >= safe * (100 + REFUSAL_PERCENT) {
-            true => Some(Ruling::TooHigh { asked, safe }),
-            false => rolled_back(Some(asked)),
-        },
+        (Ask::Set(asked), Some(safe)) if asked > safe => {
+            match asked * 100 >= safe * (100 + REFUSAL_PERCENT) {
+                true => Some(Ruling::TooHigh { asked, safe }),
+                false => rolled_back(Some(asked)),
+            }
+        }
         (Ask::Set(asked), _) => {
             Some(Ruling::Floor { asked, raised_to: bounds.wanted[resource].filter(|wanted| *wanted > asked) })
         }
@@ -147,14 +159,17 @@ impl Ruling {
             // Rounded down, so that 4.999% does not read as the 5% that would have been refused.
             _ => {
                 let hundredths = (asked - safe).nanos().saturating_mul(10_000) / safe.nanos();
-                let share = if hundredths == 0 { "just".into() } else { format!("{}%", hundredths as f64 / 100.0) };
+                let share =
+                    if hundredths == 0 { "just".into() } else { format!("{}%", hundredths as f64 / 100.0) };
                 format!("{share} over the safe limit of {}", spell(safe))
             }
         };
         fmt::from_fn(move |f| {
             write!(f, "requests.{resource}: ")?;
             match self {
-                Self::Floor { asked, raised_to: None } => write!(f, "{} is accepted as a floor", spell(asked)),
+                Self::Floor { asked, raised_to: None } => {
+                    write!(f, "{} is accepted as a floor", spell(asked))
+                }
                 Self::Floor { asked, raised_to: Some(wanted) } => write!(
                     f,
                     "{} is accepted, but Tidemark will raise it again, toward the {} that the namespace needs",
@@ -162,7 +177,13 @@ impl Ruling {
                     spell(wanted)
                 ),
                 Self::RolledBack { asked: Some(asked), safe: Some(safe), kept } => {
-                    write!(f, "{} is {}, so it was rolled back to {}", spell(asked), over(asked, safe), spell(kept))
+                    write!(
+                        f,
+                        "{} is {}, so it was rolled back to {}",
+                        spell(asked),
+                        over(asked, safe),
+                        spell(kept)
+                    )
                 }
                 Self::RolledBack { kept, .. } => {
                     write!(f, "a managed value cannot be left out, so it was rolled back to {}", spell(kept))

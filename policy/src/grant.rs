@@ -96,8 +96,14 @@ mod tests {
 
     #[test]
     fn the_narrowest_pin_wins_and_the_caps_beat_them_all() {
-        let learned =
-            Offer { learned: 1.2, policy: None, node_pool: None, namespace_label: None, cap: 2.0, node_ratio: 1.0 };
+        let learned = Offer {
+            learned: 1.2,
+            policy: None,
+            node_pool: None,
+            namespace_label: None,
+            cap: 2.0,
+            node_ratio: 1.0,
+        };
         let pinned = Offer { policy: Some(1.4), ..learned };
         let pooled = Offer { node_pool: Some(1.6), ..pinned };
         let label = |text| Offer { namespace_label: Some(text), ..pooled };

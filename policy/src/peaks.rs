@@ -115,7 +115,8 @@ mod tests {
         peaks.note("web", "app", cores(0.7), START);
         peaks.note("web", "app", cores(f64::INFINITY), START);
         peaks.note("web", "app", cores(0.2), START + 5 * A_DAY);
-        let after = |days| peaks.of("web")?.peak("app", START + days * A_DAY).map(|peak| peak.cpu.to_string());
+        let after =
+            |days| peaks.of("web")?.peak("app", START + days * A_DAY).map(|peak| peak.cpu.to_string());
         assert_eq!([7, 8, 13].map(after), [Some("700m".into()), Some("200m".into()), None]);
         peaks.expire(START + 13 * A_DAY);
         assert_eq!(peaks, Peaks::default());

@@ -118,7 +118,8 @@ impl Setting<'_> {
 /// when another webhook has since added a sidecar. Anyone can write such a claim, so it is believed only
 /// as far as declaring those requests would have led to the same Pod.
 pub fn plan(pod: &PodResources, claimed: &Record, setting: &Setting) -> Plan {
-    let mut plan = Plan { pod: pod.clone(), record: Record::default(), why: PerResource::from_fn(|_| Why::NoRequest) };
+    let mut plan =
+        Plan { pod: pod.clone(), record: Record::default(), why: PerResource::from_fn(|_| Why::NoRequest) };
     for resource in Resource::ALL {
         let exempt = exemption(&setting.facts, pod, resource);
         let granted = millionths(setting.grants[resource].ratio);
@@ -159,7 +160,13 @@ pub fn plan(pod: &PodResources, claimed: &Record, setting: &Setting) -> Plan {
 }
 
 /// Where a LimitRange bounds the whole Pod, lowers the ratio just enough for its total to pass.
-fn meet_pod_floor(pod: &PodResources, resource: Resource, entries: &mut [Option<Entry>], ratio: i128, setting: &Setting) {
+fn meet_pod_floor(
+    pod: &PodResources,
+    resource: Resource,
+    entries: &mut [Option<Entry>],
+    ratio: i128,
+    setting: &Setting,
+) {
     // A LimitRange leaves the overhead out.
     let mut trial = PodResources { overhead: Default::default(), ..pod.clone() };
     let least = setting.floors.pod[resource].least(resource, Some(trial.limits()[resource]));
@@ -177,7 +184,11 @@ fn meet_pod_floor(pod: &PodResources, resource: Resource, entries: &mut [Option<
             admitted: entry.admitted.max(setting.shrunk(container, resource, entry.declared, ratio)),
             ..entry
         };
-        pod.containers.iter().zip(&*entries).map(|(container, entry)| Some(eased(container, (*entry)?))).collect()
+        pod.containers
+            .iter()
+            .zip(&*entries)
+            .map(|(container, entry)| Some(eased(container, (*entry)?)))
+            .collect()
     };
     let (mut passing, mut failing) = (ONE, ratio + 1);
     while failing - passing > 1 {

@@ -1,6 +1,8 @@
 //! QuotaForecast: what Tidemark decided for a namespace, and why. Tenants read it and cannot write it,
 //! so its status also holds what a new leader must know.
 
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -66,6 +68,10 @@ pub struct QuotaForecastStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    /// The last edit of the managed quota with each outcome: accepted, pinned, rolledBack, refused,
+    /// forbidden, deleted or reverted.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub edits: BTreeMap<String, super::EditStatus>,
     /// What the next decision needs of the last ones, as versioned JSON. Not an interface.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
@@ -124,4 +130,7 @@ pub struct ResourceStatus {
     pub ratio: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ratio_reason: Option<String>,
+    /// How much of the declared requests may be shrunk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oversell: Option<super::Eligibility>,
 }

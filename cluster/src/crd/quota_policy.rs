@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidemark_policy::ratio::{DEFAULT_CAPS, HIGHEST_CAPS};
 
-use super::{Condition, LabelSelector, Mode, ResourceAmounts};
+use super::{Condition, LabelSelector, Mode, NodePoolSpec, ResourceAmounts};
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -140,6 +140,17 @@ pub struct OversellSpec {
     #[serde(default)]
     #[schemars(transform = capped(DEFAULT_CAPS.memory, HIGHEST_CAPS.memory))]
     pub memory: RatioSpec,
+    /// Ratios for Pods that can run in one node pool only. The first that applies wins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub node_pools: Vec<NodePoolSpec>,
+    /// Shrinks a resource only in Pods where every container that requests it also has a limit on it.
+    #[serde(default)]
+    pub require_limits: bool,
+    /// Shrinks only this percentage of workloads, always the same ones. By default 100.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 100))]
+    pub rollout_percent: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

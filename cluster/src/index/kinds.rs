@@ -10,7 +10,7 @@ use kube::{Resource, ResourceExt};
 
 use super::{Activity, Forecast, Index};
 use crate::crd::{QuotaForecast, QuotaPolicy};
-use crate::slim::{Hpa, Kind, Name, NamespaceMeta, Pod, RefusalEvent, Workload};
+use crate::slim::{Hpa, Kind, Name, NamespaceMeta, Pod, RefusalEvent, VerticalPodAutoscaler, Workload};
 
 /// A kind that the index keeps. A key is a namespace, empty for a cluster-wide kind, and a name.
 pub trait Indexed: Resource<DynamicType = ()> {
@@ -69,6 +69,7 @@ namespaced!(core::ResourceQuota, quotas, |quota, _| Some(quota.into()));
 namespaced!(core::LimitRange, limit_ranges, |limits, _| Some(limits.into()));
 namespaced!(core::Event, refusals, |event, _| RefusalEvent::new(event));
 namespaced!(autoscaling::HorizontalPodAutoscaler, hpas, |hpa, _| Hpa::new(hpa));
+namespaced!(VerticalPodAutoscaler, vpas, |vpa, _| vpa.target());
 namespaced!(apps::Deployment, workloads[Kind::Deployment], |it, pool| Workload::deployment(it, pool));
 namespaced!(apps::ReplicaSet, workloads[Kind::ReplicaSet], |it, pool| Workload::replica_set(it, pool));
 namespaced!(apps::StatefulSet, workloads[Kind::StatefulSet], |it, pool| Workload::stateful_set(it, pool));

@@ -33,6 +33,8 @@ pub struct Namespace {
     pub quotas: Table<Quota>,
     pub limit_ranges: Table<LimitRange>,
     pub hpas: Table<Hpa>,
+    /// The workloads whose requests a VPA sets, by the name of the VPA.
+    pub vpas: Table<Owner>,
     pub refusals: Table<RefusalEvent>,
     pub activity: Activity,
     pub(super) workloads: [Table<Workload>; Kind::ALL.len()],
@@ -88,6 +90,7 @@ impl Namespace {
             && self.quotas.is_empty()
             && self.limit_ranges.is_empty()
             && self.hpas.is_empty()
+            && self.vpas.is_empty()
             && self.refusals.is_empty()
             && self.forecasts.is_empty()
             && self.workloads.iter().all(Table::is_empty)

@@ -27,7 +27,10 @@ pub fn write(record: &Record) -> String {
     let store = |entries: &PerResource<Option<Entry>>| {
         let stored = entries.iter().filter_map(|(resource, entry)| {
             let Entry { declared, admitted } = (*entry)?;
-            Some((resource, StoredEntry { declared: declared.spell(resource), admitted: admitted.spell(resource) }))
+            Some((
+                resource,
+                StoredEntry { declared: declared.spell(resource), admitted: admitted.spell(resource) },
+            ))
         });
         stored.collect()
     };
@@ -39,9 +42,11 @@ pub fn write(record: &Record) -> String {
 pub fn read(meta: &ObjectMeta) -> Record {
     let text = meta.annotations.as_ref().and_then(|all| all.get(ORIGINAL_REQUESTS));
     let stored = text.and_then(|text| serde_json::from_str::<Stored>(text).ok());
-    let containers = stored.filter(|stored| stored.version == VERSION).into_iter().flat_map(|it| it.containers);
+    let containers =
+        stored.filter(|stored| stored.version == VERSION).into_iter().flat_map(|it| it.containers);
     let amount = |text: &str| text.parse().ok().map(Quantity::round_up_to_milli);
-    let entry = |it: &StoredEntry| Some(Entry { declared: amount(&it.declared)?, admitted: amount(&it.admitted)? });
+    let entry =
+        |it: &StoredEntry| Some(Entry { declared: amount(&it.declared)?, admitted: amount(&it.admitted)? });
     Record(containers.map(|(name, own)| (name, PerResource::from_fn(|r| entry(own.get(&r)?)))).collect())
 }
 
@@ -53,7 +58,10 @@ mod tests {
     fn version_one_is_read_and_written_as_it_was_released() {
         let text = r#"{"version":1,"containers":{"app":{"cpu":{"declared":"1","admitted":"500m"}}}}"#;
         let on_pod = |text: &str| {
-            read(&ObjectMeta { annotations: Some([(ORIGINAL_REQUESTS.into(), text.into())].into()), ..Default::default() })
+            read(&ObjectMeta {
+                annotations: Some([(ORIGINAL_REQUESTS.into(), text.into())].into()),
+                ..Default::default()
+            })
         };
         assert_eq!(write(&on_pod(text)), text);
         for unreadable in ["", "[]", &text.replace(":1,", ":2,")] {

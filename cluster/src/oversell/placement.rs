@@ -57,7 +57,11 @@ mod tests {
             (affinity(json!([term("cores", "Lt", "8"), field])), false),
         ];
         for (spec, lands) in cases {
-            assert_eq!(could_land(&serde_json::from_value(spec.clone()).unwrap(), "n1", &labels), lands, "{spec}");
+            assert_eq!(
+                could_land(&serde_json::from_value(spec.clone()).unwrap(), "n1", &labels),
+                lands,
+                "{spec}"
+            );
         }
     }
 }

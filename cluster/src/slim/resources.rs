@@ -55,9 +55,9 @@ pub fn pod_resources(spec: &core::PodSpec) -> PodResources {
 }
 
 /// What the owner wrote, given what the spec says now. The two differ only once something has shrunk
-/// the Pod and left [`crate::names::ORIGINAL_REQUESTS`] on it; this is the one place to read that.
-pub(super) fn declared(_meta: &ObjectMeta, spec: &PodResources) -> PodResources {
-    spec.clone()
+/// the Pod and left [`crate::names::ORIGINAL_REQUESTS`] on it.
+pub(super) fn declared(meta: &ObjectMeta, spec: &PodResources) -> PodResources {
+    crate::oversell::annotation::read(meta).original(spec)
 }
 
 /// What a quota charges. During a resize that is the larger of the old and the new request, unless the

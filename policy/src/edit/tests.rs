@@ -17,12 +17,18 @@ fn bounds() -> Bounds {
 }
 
 fn set(text: &str) -> Edit {
-    Edit { asks: PerResource { cpu: Ask::Set(amount(text)), memory: Ask::Same }, before: cpu("4"), ..Edit::default() }
+    Edit {
+        asks: PerResource { cpu: Ask::Set(amount(text)), memory: Ask::Same },
+        before: cpu("4"),
+        ..Edit::default()
+    }
 }
 
 fn ruling(edit: &Edit) -> String {
     match judge(edit, ADMIN, &bounds()) {
-        Verdict::Ruled(PerResource { cpu: Some(ruling), memory: None }) => ruling.explain(Resource::Cpu).to_string(),
+        Verdict::Ruled(PerResource { cpu: Some(ruling), memory: None }) => {
+            ruling.explain(Resource::Cpu).to_string()
+        }
         other => panic!("{other:?}"),
     }
 }
@@ -56,7 +62,8 @@ fn a_quota_above_the_safe_limit_may_be_lowered_and_a_removed_value_comes_back() 
 #[test]
 fn rights_decide_before_values_do() {
     let untouched = Edit { before: cpu("4"), ..Edit::default() };
-    let (delete, rescope) = (Edit { operation: Operation::Delete, ..untouched }, Edit { rescopes: true, ..untouched });
+    let (delete, rescope) =
+        (Edit { operation: Operation::Delete, ..untouched }, Edit { rescopes: true, ..untouched });
     let glass = |glass, edit| Edit { glass, ..edit };
     let cases = [
         (untouched, NOBODY, Verdict::Pass),

@@ -41,7 +41,8 @@ impl Record {
     pub fn between(original: &PodResources, shrunk: &PodResources) -> Self {
         let entries = original.containers.iter().zip(&shrunk.containers).map(|(before, after)| {
             let entry = |resource: Resource| {
-                let (declared, admitted) = before.resources.requests[resource].zip(after.resources.requests[resource])?;
+                let (declared, admitted) =
+                    before.resources.requests[resource].zip(after.resources.requests[resource])?;
                 Some(Entry { declared, admitted }).filter(Entry::is_shrunk)
             };
             (before.name.clone(), PerResource::from_fn(entry))
@@ -56,7 +57,8 @@ impl Record {
         for container in &mut original.containers {
             for resource in Resource::ALL {
                 let Some(entry) = self.0.get(&container.name).and_then(|own| own[resource]) else { continue };
-                let declared = plausible(container, resource, entry.declared, millionths(HIGHEST_CAPS[resource]));
+                let declared =
+                    plausible(container, resource, entry.declared, millionths(HIGHEST_CAPS[resource]));
                 container.resources.requests[resource] = declared.or(container.resources.requests[resource]);
             }
         }
@@ -68,7 +70,8 @@ impl Record {
         let believe = |container: &Container| {
             let entry = self.0.get(&container.name)?[resource]?;
             let declared = plausible(container, resource, entry.declared, ratio)?;
-            (container.resources.requests[resource] == Some(entry.admitted)).then_some(Entry { declared, ..entry })
+            (container.resources.requests[resource] == Some(entry.admitted))
+                .then_some(Entry { declared, ..entry })
         };
         let mut entries: Vec<_> = pod.containers.iter().map(believe).collect();
         if !entries.iter().flatten().any(Entry::is_shrunk) {

@@ -27,7 +27,10 @@ fn pinned(ratio: f64) -> Setting<'static> {
 }
 
 fn requests(pod: &PodResources) -> Vec<String> {
-    pod.containers.iter().map(|c| c.resources.requests.cpu.map(|q| q.to_string()).unwrap_or_default()).collect()
+    pod.containers
+        .iter()
+        .map(|c| c.resources.requests.cpu.map(|q| q.to_string()).unwrap_or_default())
+        .collect()
 }
 
 fn fresh(pod: &PodResources, setting: &Setting) -> Vec<String> {
@@ -45,9 +48,14 @@ fn claim(declared: &str, admitted: &str) -> Record {
 
 #[test]
 fn requests_are_divided_exactly_and_rounded_up() {
-    for (request, ratio, admitted) in
-        [("1", 2.0, "500m"), ("1", 3.0, "334m"), ("130m", 1.3, "100m"), ("1m", 3.0, "1m"), ("0", 2.0, "0"), ("", 2.0, "")]
-    {
+    for (request, ratio, admitted) in [
+        ("1", 2.0, "500m"),
+        ("1", 3.0, "334m"),
+        ("130m", 1.3, "100m"),
+        ("1m", 3.0, "1m"),
+        ("0", 2.0, "0"),
+        ("", 2.0, ""),
+    ] {
         assert_eq!(fresh(&pod(&[("app", request, "")]), &pinned(ratio)), [admitted], "{request} / {ratio}");
     }
 }
