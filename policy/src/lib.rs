@@ -6,6 +6,7 @@ pub mod exempt;
 pub mod fair_share;
 pub mod grant;
 pub mod peaks;
+pub mod node;
 pub mod pod;
 pub mod quota;
 pub mod ratio;

@@ -1,0 +1,166 @@
+//! Where a Pod may run, as far as that can be told without being the scheduler. In doubt, it may not.
+
+use k8s_openapi::api::core::v1 as core;
+
+use super::{Labels, Node};
+use crate::names;
+
+const HOST: &str = "kubernetes.io/hostname";
+const ZONE: &str = "topology.kubernetes.io/zone";
+/// Set by Tidemark's users, by the cluster autoscaler's and by Karpenter's.
+const PROTECTIONS: [(&str, &str); 3] = [
+    (names::DO_NOT_EVICT, "true"),
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+    ("karpenter.sh/do-not-disrupt", "true"),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Requirement {
+    /// `None` is the node's name.
+    label: Option<String>,
+    operator: String,
+    values: Vec<String>,
+}
+
+impl Requirement {
+    fn holds(&self, name: &str, labels: &Labels) -> bool {
+        let value = self.label.as_ref().map_or(Some(name), |key| labels.get(key).map(String::as_str));
+        let listed = value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
+        let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
+        match self.operator.as_str() {
+            "In" => listed,
+            "NotIn" => !listed,
+            "Exists" => value.is_some(),
+            "DoesNotExist" => value.is_none(),
+            "Gt" => numbers().is_some_and(|(value, bound)| value > bound),
+            "Lt" => numbers().is_some_and(|(value, bound)| value < bound),
+            _ => false,
+        }
+    }
+}
+
+/// An empty key or effect, and no value, match any.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Toleration {
+    key: String,
+    value: Option<String>,
+    effect: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Placement {
+    selector: Labels,
+    /// Required node affinity: all of any one list.
+    terms: Option<Vec<Vec<Requirement>>>,
+    tolerations: Vec<Toleration>,
+    /// Labels whose value a new node must share with the old one. That keeps whatever Pod affinity,
+    /// spread constraint or zonal volume held before.
+    pub within: Vec<String>,
+    /// Labels whose value must differ from that of its siblings' nodes: anti-affinity and host ports.
+    pub apart: Vec<String>,
+    /// Asks for devices or huge pages, of which the index knows nothing.
+    pub special: bool,
+    pub claims: bool,
+    pub do_not_evict: bool,
+    pub never_preempts: bool,
+}
+
+impl Placement {
+    pub fn new(pod: &core::Pod) -> Self {
+        let Some(spec) = &pod.spec else { return Self::default() };
+        let affinity = spec.affinity.as_ref();
+        let containers = || spec.containers.iter().chain(spec.init_containers.iter().flatten());
+        let claims = spec.volumes.iter().flatten().any(|v| v.persistent_volume_claim.is_some() || v.ephemeral.is_some());
+        let keys = |terms: Option<&Vec<core::PodAffinityTerm>>| -> Vec<String> {
+            terms.into_iter().flatten().map(|term| term.topology_key.clone()).collect()
+        };
+
+        let mut within = keys(affinity.and_then(|a| a.pod_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()));
+        let spreads = spec.topology_spread_constraints.iter().flatten();
+        within.extend(spreads.filter(|spread| spread.when_unsatisfiable == "DoNotSchedule").map(|spread| spread.topology_key.clone()));
+        within.extend(claims.then(|| ZONE.to_owned()));
+        let mut apart = keys(affinity.and_then(|a| a.pod_anti_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()));
+        let host_port = containers().flat_map(|c| c.ports.iter().flatten()).any(|port| port.host_port.is_some());
+        apart.extend(host_port.then(|| HOST.to_owned()));
+
+        let required = affinity.and_then(|a| a.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref());
+        let mut requested = containers().filter_map(|c| c.resources.as_ref()?.requests.as_ref()).flat_map(|list| list.keys());
+        let mut marks = pod.metadata.annotations.iter().chain(&pod.metadata.labels).flatten();
+        let toleration = |toleration: &core::Toleration| Toleration {
+            key: toleration.key.clone().unwrap_or_default(),
+            value: (toleration.operator.as_deref() != Some("Exists")).then(|| toleration.value.clone().unwrap_or_default()),
+            effect: toleration.effect.clone().unwrap_or_default(),
+        };
+        // Nearly every Pod has two for NoExecute, which are of no use here: such a node is not ready.
+        let tolerations = spec.tolerations.iter().flatten().filter(|toleration| toleration.toleration_seconds.is_none());
+        Self {
+            selector: spec.node_selector.clone().unwrap_or_default(),
+            terms: required.map(|required| required.node_selector_terms.iter().map(requirements).collect()),
+            tolerations: tolerations.map(toleration).collect(),
+            within,
+            apart,
+            special: spec.resource_claims.is_some() || requested.any(|name| !["cpu", "memory", "ephemeral-storage"].contains(&name.as_str())),
+            claims,
+            do_not_evict: marks.any(|(key, value)| PROTECTIONS.contains(&(key, value))),
+            never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
+        }
+    }
+
+    pub fn tolerates(&self, taint: &core::Taint) -> bool {
+        self.tolerations.iter().any(|Toleration { key, value, effect }| {
+            (key.is_empty() || *key == taint.key)
+                && (effect.is_empty() || *effect == taint.effect)
+                && value.as_deref().is_none_or(|value| value == taint.value.as_deref().unwrap_or_default())
+        })
+    }
+
+    /// Whether its selector, node affinity and tolerations admit the node, Tidemark's taints aside.
+    pub fn admits(&self, name: &str, node: &Node) -> bool {
+        let all_hold = |term: &Vec<Requirement>| !term.is_empty() && term.iter().all(|r| r.holds(name, &node.labels));
+        self.selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+            && self.terms.as_ref().is_none_or(|terms| terms.iter().any(all_hold))
+            && node.foreign_barriers().all(|taint| self.tolerates(taint))
+    }
+}
+
+fn requirements(term: &core::NodeSelectorTerm) -> Vec<Requirement> {
+    let labels = term.match_expressions.iter().flatten().map(|stated| (Some(stated.key.clone()), stated));
+    let all = labels.chain(term.match_fields.iter().flatten().map(|stated| (None, stated)));
+    all.map(|(label, stated)| Requirement { label, operator: stated.operator.clone(), values: stated.values.clone().unwrap_or_default() })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn selectors_affinity_and_other_peoples_taints_decide_and_tidemarks_do_not() {
+        let taints = json!([
+            {"key": "team", "value": "a", "effect": "NoSchedule"},
+            {"key": "spot", "effect": "PreferNoSchedule"},
+            {"key": names::TAINT_CRITICAL, "effect": "NoSchedule"},
+        ]);
+        let node = json!({"metadata": {"labels": {"pool": "x", "cores": "8"}}, "spec": {"taints": taints}});
+        let node = Node::from(&from_value::<core::Node>(node).unwrap());
+        let affinity = |terms: Value| json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}});
+        let term = |key, operator, value| json!({"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]});
+        for (mut spec, admitted) in [
+            (json!({}), true),
+            (json!({"tolerations": []}), false),
+            (json!({"tolerations": [{"key": "team", "value": "b"}]}), false),
+            (json!({"tolerations": [{"operator": "Exists"}]}), true),
+            (json!({"tolerations": [{"operator": "Exists", "effect": "NoExecute"}]}), false),
+            (json!({"nodeSelector": {"pool": "y"}}), false),
+            (affinity(json!([term("pool", "NotIn", "x"), term("cores", "Gt", "4")])), true),
+            (affinity(json!([term("cores", "Lt", "8"), {}])), false),
+            (affinity(json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n2"]}]}])), false),
+        ] {
+            spec.as_object_mut().unwrap().entry("tolerations").or_insert(json!([{"key": "team", "value": "a"}]));
+            let placement = Placement::new(&from_value(json!({"spec": spec})).unwrap());
+            assert_eq!(placement.admits("n1", &node), admitted, "{spec}");
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! What keeps a lost bet on overselling from hurting anyone. Times are Unix seconds.
+
+pub mod heat;
+pub mod inflation;
+pub mod pressure;
+pub mod relief;
+pub mod steering;
+pub mod throttle;
+pub mod tide;
+
+use tidemark_features::PerResource;
+
+use crate::pod::{Amounts, Qos};
+
+/// Cores, and bytes of working set.
+pub type Load = PerResource<f64>;
+
+pub fn load(amounts: Amounts) -> Load {
+    Load::from_fn(|resource| amounts[resource].to_f64())
+}
+
+pub fn sum(loads: impl IntoIterator<Item = Load>) -> Load {
+    loads.into_iter().fold(Load::default(), |sum, load| Load::from_fn(|r| sum[r] + load[r]))
+}
+
+pub fn scaled(load: Load, factor: f64) -> Load {
+    Load::from_fn(|resource| load[resource] * factor)
+}
+
+/// Who gives way to whom: the lowest goes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub priority: i32,
+    pub tier: i32,
+    pub qos: Qos,
+}
+
+impl Rank {
+    /// The part that people chose.
+    pub fn standing(self) -> (i32, i32) {
+        (self.priority, self.tier)
+    }
+}

@@ -1,0 +1,220 @@
+//! How hot a node is, always against its real capacity.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tidemark_features::{GIB, MIB, Resource};
+
+use super::Load;
+
+/// A critical node stays so until it has this much more, so that noise does not move its taint.
+const CRITICAL_MARGIN: f64 = 32.0 * MIB;
+
+/// Shares are of real capacity, 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Thresholds {
+    pub hot: Load,
+    pub cool: Load,
+    pub hot_after: i64,
+    /// With fewer bytes available, a node is critical.
+    pub critical_available: f64,
+    /// At this heat it is critical already under `critical_heat_available`.
+    pub critical_heat: f64,
+    pub critical_heat_available: f64,
+    /// How long a Pod takes to show in its node's usage.
+    pub settle: i64,
+    /// An older measurement is no measurement.
+    pub stale_after: i64,
+}
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self {
+            hot: Load { cpu: 0.8, memory: 0.8 },
+            cool: Load { cpu: 0.7, memory: 0.7 },
+            hot_after: 60,
+            critical_available: 300.0 * MIB,
+            critical_heat: 0.85,
+            critical_heat_available: GIB,
+            settle: 60,
+            stale_after: 60,
+        }
+    }
+}
+
+/// One measurement of a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gauge {
+    pub used: Load,
+    /// The allocatable that the kubelet reports, before any overselling.
+    pub capacity: Load,
+    /// Bytes of memory.
+    pub available: f64,
+}
+
+impl Gauge {
+    pub fn share(&self, resource: Resource) -> f64 {
+        if self.capacity[resource] > 0.0 { self.used[resource] / self.capacity[resource] } else { 0.0 }
+    }
+
+    pub fn heat(&self) -> f64 {
+        self.share(Resource::Cpu).max(self.share(Resource::Memory))
+    }
+
+    /// With more load, or with a negative one less.
+    pub fn plus(self, load: Load) -> Self {
+        let used = Load::from_fn(|resource| (self.used[resource] + load[resource]).max(0.0));
+        Self { used, available: self.available - load.memory, ..self }
+    }
+
+    /// The resource that is above its share. Memory comes first, since it cannot be throttled.
+    pub fn above(&self, shares: Load) -> Option<Resource> {
+        [Resource::Memory, Resource::Cpu].into_iter().find(|r| self.share(*r) > shares[*r])
+    }
+
+    /// The bytes that it lacks to be out of the critical range. Negative if it has some to spare.
+    pub fn lack(&self, limits: &Thresholds) -> f64 {
+        let strained = self.heat() >= limits.critical_heat;
+        limits.critical_available.max(if strained { limits.critical_heat_available } else { 0.0 }) - self.available
+    }
+
+    pub fn is_critical(&self, limits: &Thresholds) -> bool {
+        self.lack(limits) > 0.0
+    }
+
+    /// Whether it is neither above the hot mark nor critical.
+    pub fn is_safe(&self, limits: &Thresholds) -> bool {
+        self.above(limits.hot).is_none() && !self.is_critical(limits)
+    }
+}
+
+impl fmt::Display for Gauge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [cpu, memory] = Resource::ALL.map(|resource| 100.0 * self.share(resource));
+        let available = Resource::Memory.show(self.available.max(0.0));
+        write!(f, "CPU at {cpu:.0}%, memory at {memory:.0}% with {available} available")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Level {
+    /// There is no fresh measurement, so nothing is done.
+    #[default]
+    Unknown,
+    Cool,
+    Hot,
+    Critical,
+}
+
+impl Level {
+    pub const ALL: [Level; 4] = [Level::Unknown, Level::Cool, Level::Hot, Level::Critical];
+
+    pub fn name(self) -> &'static str {
+        ["unknown", "cool", "hot", "critical"][self as usize]
+    }
+}
+
+/// Turns one node's measurements into its level.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Thermostat {
+    measured_at: Option<i64>,
+    above_since: Option<i64>,
+    hot: bool,
+    critical: bool,
+}
+
+impl Thermostat {
+    /// A measurement older than the last one is ignored.
+    pub fn observe(&mut self, at: i64, gauge: &Gauge, limits: &Thresholds) {
+        if self.measured_at > Some(at) {
+            return;
+        }
+        // Nobody knows what happened during a gap, so it does not count as time above the mark.
+        if !self.is_fresh(at, limits) {
+            *self = Self::default();
+        }
+        self.measured_at = Some(at);
+        self.above_since = gauge.above(limits.hot).map(|_| self.above_since.unwrap_or(at));
+        self.critical = gauge.lack(limits) > if self.critical { -CRITICAL_MARGIN } else { 0.0 };
+        let sustained = self.above_since.is_some_and(|since| at - since >= limits.hot_after);
+        self.hot = (self.hot || sustained || self.critical) && gauge.above(limits.cool).is_some();
+    }
+
+    fn is_fresh(&self, now: i64, limits: &Thresholds) -> bool {
+        self.measured_at.is_some_and(|at| now - at <= limits.stale_after)
+    }
+
+    pub fn level(&self, now: i64, limits: &Thresholds) -> Level {
+        match self {
+            _ if !self.is_fresh(now, limits) => Level::Unknown,
+            Self { critical: true, .. } => Level::Critical,
+            Self { hot: true, .. } => Level::Hot,
+            _ => Level::Cool,
+        }
+    }
+}
+
+/// The share of time that a node's Pods are taken to wait for a CPU. Where the kernel does not say, a
+/// full node shows it: usage cannot rise past capacity, however much more is wanted.
+pub fn saturation(gauge: &Gauge, level: Level, limits: &Thresholds) -> f64 {
+    let share = gauge.share(Resource::Cpu);
+    let hot = level >= Level::Hot && share > limits.hot.cpu;
+    ((share - 0.875) * 4.0).clamp(if hot { 0.2 } else { 0.0 }, 0.5)
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::Level::{Cool, Critical, Hot, Unknown};
+    use super::*;
+
+    /// A node of 10 cores and 100Gi, at these percentages.
+    pub fn gauge(cpu: f64, memory: f64) -> Gauge {
+        let used = Load { cpu: cpu / 10.0, memory: memory * GIB };
+        Gauge { used, capacity: Load { cpu: 10.0, memory: 100.0 * GIB }, available: (100.0 - memory) * GIB }
+    }
+
+    #[test]
+    fn a_node_is_hot_after_a_minute_above_80_until_it_is_under_70() {
+        let (mut thermostat, limits) = (Thermostat::default(), Thresholds::default());
+        for (at, cpu, memory, level) in [
+            (0, 81.0, 10.0, Cool),
+            (50, 80.0, 10.0, Cool),
+            (60, 81.0, 10.0, Cool),
+            (119, 10.0, 81.0, Cool),
+            (120, 81.0, 10.0, Hot),
+            (100, 0.0, 0.0, Hot),
+            (130, 10.0, 71.0, Hot),
+            (140, 69.0, 69.0, Cool),
+            (150, 99.0, 10.0, Cool),
+            (211, 99.0, 10.0, Cool),
+        ] {
+            thermostat.observe(at, &gauge(cpu, memory), &limits);
+            assert_eq!(thermostat.level(at, &limits), level, "at {at}");
+        }
+        assert_eq!([271, 272].map(|now| thermostat.level(now, &limits)), [Cool, Unknown]);
+    }
+
+    #[test]
+    fn a_node_is_critical_at_once_and_noise_does_not_end_it() {
+        let (mut thermostat, limits) = (Thermostat::default(), Thresholds::default());
+        for (memory, mebibytes, level) in [
+            (50.0, 300.0, Cool),
+            (50.0, 299.0, Critical),
+            (50.0, 310.0, Critical),
+            (84.0, 1000.0, Hot),
+            (85.0, 1024.0, Hot),
+            (85.0, 1023.0, Critical),
+            (50.0, 1023.0, Cool),
+        ] {
+            thermostat.observe(0, &Gauge { available: mebibytes * MIB, ..gauge(0.0, memory) }, &limits);
+            assert_eq!(thermostat.level(0, &limits), level, "{memory}% with {mebibytes}Mi");
+        }
+    }
+
+    #[test]
+    fn only_a_node_that_is_short_of_cpu_is_saturated() {
+        let of = |cpu, memory, level| saturation(&gauge(cpu, memory), level, &Thresholds::default());
+        assert_eq!([of(85.0, 0.0, Cool), of(50.0, 99.0, Hot), of(85.0, 0.0, Hot)], [0.0, 0.0, 0.2]);
+        assert_eq!(of(100.0, 0.0, Cool), 0.5);
+    }
+}
