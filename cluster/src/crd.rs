@@ -3,6 +3,8 @@
 
 mod admission;
 mod common;
+mod node_policy;
+mod node_policy_status;
 mod quota_forecast;
 mod quota_policy;
 
@@ -10,11 +12,13 @@ pub use admission::*;
 pub use common::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
+pub use node_policy::*;
+pub use node_policy_status::*;
 pub use quota_forecast::*;
 pub use quota_policy::*;
 
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    vec![QuotaPolicy::crd(), QuotaForecast::crd()]
+    vec![QuotaPolicy::crd(), QuotaForecast::crd(), NodePolicy::crd()]
 }
 
 /// Every definition, as one YAML stream.

@@ -3,6 +3,7 @@
 mod activity;
 mod kinds;
 mod namespace;
+mod nodes;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -13,9 +14,10 @@ pub use activity::{Activity, Happening};
 pub use kinds::Indexed;
 use kube::runtime::watcher::Event;
 pub use namespace::{Forecast, Namespace, Table};
+pub use nodes::Bound;
 
 use crate::names::SYSTEM_NAMESPACES;
-use crate::slim::{Name, Node, Policy, Pool};
+use crate::slim::{Name, Node, NodeRules, Policy, Pool};
 
 /// How far one kind's watch has come.
 #[derive(Debug, Default)]
@@ -32,6 +34,8 @@ pub struct Index {
     namespaces: BTreeMap<Name, Namespace>,
     nodes: BTreeMap<Name, Node>,
     policies: BTreeMap<Name, Arc<Policy>>,
+    node_policies: BTreeMap<Name, Arc<NodeRules>>,
+    seats: nodes::Seats,
     pool: Pool,
     progress: HashMap<String, Progress>,
     hasher: RandomState,

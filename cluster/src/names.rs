@@ -2,6 +2,17 @@
 
 use tidemark_features::Resource;
 
+/// Annotation on an oversold node: its true allocatable, as JSON.
+pub const ALLOCATABLE: &str = "tidemark.io/allocatable";
+/// Label or annotation on a Pod: `"true"` spares it from relief and throttling.
+pub const DO_NOT_EVICT: &str = "tidemark.io/do-not-evict";
+/// Annotation on a Pod that follows the tide: the CPU requests that it was admitted with, as JSON.
+pub const TIDE: &str = "tidemark.io/tide";
+/// Taints on nodes. The first is PreferNoSchedule, and the others are NoSchedule.
+pub const TAINT_HOT: &str = "tidemark.io/hot";
+pub const TAINT_CRITICAL: &str = "tidemark.io/critical";
+pub const TAINT_RELIEVING: &str = "tidemark.io/relieving";
+pub const TAINTS: [&str; 3] = [TAINT_HOT, TAINT_CRITICAL, TAINT_RELIEVING];
 /// Of the QuotaForecast, ResourceQuota, LimitRange and Lease, and of the field manager.
 pub const TIDEMARK: &str = "tidemark";
 pub const PREFIX: &str = "tidemark.io/";

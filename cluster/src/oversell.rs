@@ -135,7 +135,7 @@ pub fn grants(
             node_pool: pool.and_then(|pool| PerResource { cpu: pool.cpu, memory: pool.memory }[resource]),
             namespace_label: label.map(String::as_str),
             cap: caps[resource],
-            node_ratio: 1.0,
+            node_ratio: landing.nodes.iter().map(|node| node.ratio(resource)).fold(1.0, f64::max),
         };
         grant(resource, &offer)
     })

@@ -1,7 +1,10 @@
 //! The few fields that Tidemark keeps of each kind of object. Whole objects live only until they have
 //! been converted.
 
+mod inflation;
 mod node;
+mod node_policy;
+mod placement;
 mod pod;
 mod policy;
 mod pool;
@@ -14,8 +17,11 @@ mod workload;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use inflation::*;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 pub use node::*;
+pub use node_policy::*;
+pub use placement::*;
 pub use pod::*;
 pub use policy::*;
 pub use pool::Pool;

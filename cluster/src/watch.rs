@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::crd::{QuotaForecast, QuotaPolicy};
+use crate::crd::{NodePolicy, QuotaForecast, QuotaPolicy};
 use crate::index::{Index, Indexed};
 use crate::slim::VerticalPodAutoscaler;
 
@@ -77,6 +77,7 @@ impl SharedIndex {
         tasks.spawn(self.watch::<batch::Job>(client, all()));
         tasks.spawn(self.watch::<autoscaling::HorizontalPodAutoscaler>(client, all()));
         tasks.spawn(self.watch_if_served::<VerticalPodAutoscaler>(client));
+        tasks.spawn(self.watch::<NodePolicy>(client, all()));
         tasks.spawn(self.watch::<QuotaPolicy>(client, all()));
         tasks.spawn(self.watch::<QuotaForecast>(client, all()));
         tasks

@@ -22,7 +22,11 @@ use super::{Amount, LabelSelector, Mode, NodePolicyStatus, RatioSpec, capped};
     printcolumn(name = "Hot", type_ = "integer", json_path = ".status.hot"),
     printcolumn(name = "Critical", type_ = "integer", json_path = ".status.critical"),
     printcolumn(name = "CPU-Ratio", type_ = "number", json_path = ".status.cpu.ratio"),
-    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]

@@ -9,7 +9,7 @@ use k8s_openapi::api::{
 use kube::{Resource, ResourceExt};
 
 use super::{Activity, Forecast, Index};
-use crate::crd::{QuotaForecast, QuotaPolicy};
+use crate::crd::{NodePolicy, QuotaForecast, QuotaPolicy};
 use crate::slim::{Hpa, Kind, Name, NamespaceMeta, Pod, RefusalEvent, VerticalPodAutoscaler, Workload};
 
 /// A kind that the index keeps. A key is a namespace, empty for a cluster-wide kind, and a name.
@@ -63,6 +63,7 @@ macro_rules! namespaced {
 }
 
 cluster_wide!(core::Node, nodes, Into::into);
+cluster_wide!(NodePolicy, node_policies, |policy| Arc::new(policy.into()));
 cluster_wide!(QuotaPolicy, policies, |policy| Arc::new(policy.into()));
 
 namespaced!(core::ResourceQuota, quotas, |quota, _| Some(quota.into()));
@@ -84,8 +85,10 @@ namespaced!(QuotaForecast, forecasts, |forecast, _| {
 
 impl Indexed for core::Pod {
     fn set(index: &mut Index, (namespace, name): (&str, &str), object: Option<&Self>, now: i64) {
-        index.edit(namespace, |namespace, pool| {
-            let pod = object.map(|pod| Pod::new(pod, pool));
+        let pod = object.map(|pod| Pod::new(pod, &mut index.pool));
+        let was = index.namespaces.get(namespace).and_then(|all| all.pods.get(name)?.node.as_ref());
+        index.seats.reseat((namespace, name), was, pod.as_ref());
+        index.edit(namespace, |namespace, _| {
             namespace.activity.note(namespace.pods.get(name).map(|old| &**old), pod.as_ref(), now);
             put(&mut namespace.pods, name, pod.map(Box::new))
         });
@@ -98,6 +101,7 @@ impl Indexed for core::Pod {
 
 impl Indexed for core::Namespace {
     fn set(index: &mut Index, (_, name): (&str, &str), object: Option<&Self>, _: i64) {
+        let mut left = Vec::new();
         index.edit(name, |namespace, _| {
             let new = object.map(|object| NamespaceMeta::from(&object.metadata));
             let old = std::mem::replace(&mut namespace.meta, new.clone());
@@ -107,10 +111,13 @@ impl Indexed for core::Namespace {
             {
                 namespace.activity = Activity::default();
                 let since = new.as_ref().map_or(0, |new| new.created);
-                namespace.pods.retain(|_, pod| pod.created >= since);
+                left.extend(namespace.pods.extract_if(.., |_, pod| pod.created < since));
             }
             old != new
         });
+        for (pod_name, pod) in left {
+            index.seats.reseat((name, &pod_name), pod.node.as_ref(), None);
+        }
     }
 
     fn keys(index: &Index) -> impl Iterator<Item = (&str, &str)> {

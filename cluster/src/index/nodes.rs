@@ -38,8 +38,15 @@ impl Seats {
                 self.0.remove(node);
             }
         }
-        if let Some(Pod { node: Some(node), phase: Phase::Pending | Phase::Running, bound_at, shape, .. }) = now {
-            self.0.entry(node.clone()).or_default().push(Seat { pod, bound_at: *bound_at, shape: shape.clone() });
+        if let Some(Pod {
+            node: Some(node), phase: Phase::Pending | Phase::Running, bound_at, shape, ..
+        }) = now
+        {
+            self.0.entry(node.clone()).or_default().push(Seat {
+                pod,
+                bound_at: *bound_at,
+                shape: shape.clone(),
+            });
         }
     }
 }
@@ -98,13 +105,21 @@ impl Index {
     /// The ratio that a node's allocatable should have, once its Pods allow.
     pub fn node_ratio(&self, name: &str, labels: &Labels, now: i64) -> PerResource<f64> {
         let opted_out = labels.get(names::OVERSELL).is_some_and(|value| value == "false");
-        let oversells = |rules: &&Arc<NodeRules>| rules.spec.oversell.enabled && self.enforces_on_nodes(rules) && !opted_out;
+        let oversells = |rules: &&Arc<NodeRules>| {
+            rules.spec.oversell.enabled && self.enforces_on_nodes(rules) && !opted_out
+        };
         let Some(rules) = self.node_policy_for(labels).filter(oversells) else {
             return PerResource { cpu: 1.0, memory: 1.0 };
         };
-        let (wanted, bound) = (self.stepped_caps(PerResource::from_fn(|r| rules.pool_ratio(r)), now), self.bound(name));
+        let (wanted, bound) =
+            (self.stepped_caps(PerResource::from_fn(|r| rules.pool_ratio(r)), now), self.bound(name));
         PerResource::from_fn(|r: Resource| {
-            inflation::within_total(wanted[r], HIGHEST_CAPS[r], bound.declared[r].to_f64(), bound.admitted[r].to_f64())
+            inflation::within_total(
+                wanted[r],
+                HIGHEST_CAPS[r],
+                bound.declared[r].to_f64(),
+                bound.admitted[r].to_f64(),
+            )
         })
     }
 }

@@ -33,7 +33,11 @@ pub fn read_inflation(annotations: Option<&Labels>) -> Inflation {
     let stored = text.and_then(|text| serde_json::from_str::<Stored>(text).ok());
     let Some(stored) = stored.filter(|stored| stored.version == VERSION) else { return Inflation::default() };
     let parse = |Spelled { real, inflated, highest }| {
-        let record = Record { real: real.parse().ok()?, inflated: inflated.parse().ok()?, highest: highest.parse().ok()? };
+        let record = Record {
+            real: real.parse().ok()?,
+            inflated: inflated.parse().ok()?,
+            highest: highest.parse().ok()?,
+        };
         (record.real.nanos() > 0).then_some(record)
     };
     Inflation { cpu: stored.cpu.and_then(parse), memory: stored.memory.and_then(parse) }

@@ -1,9 +1,11 @@
 //! What a node offers.
 
 use k8s_openapi::api::core::v1 as core;
+use tidemark_features::Resource;
 use tidemark_policy::pod::Amounts;
 
-use super::{Labels, amounts, ours};
+use super::{Inflation, Labels, amounts, ours, read_inflation};
+use crate::names;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -11,11 +13,43 @@ pub struct Node {
     pub labels: Labels,
     /// Only those under `tidemark.io/`.
     pub annotations: Labels,
+    /// What the scheduler fills. See [`Node::real`].
     pub allocatable: Amounts,
+    pub inflation: Inflation,
+    pub max_pods: usize,
     pub capacity: Amounts,
     pub ready: bool,
     pub cordoned: bool,
     pub taints: Vec<core::Taint>,
+}
+
+impl Node {
+    /// The allocatable that the kubelet reports, whatever Tidemark has made of it.
+    pub fn real(&self) -> Amounts {
+        Amounts::from_fn(|resource| {
+            let current =
+                self.inflation[resource].filter(|record| record.inflated == self.allocatable[resource]);
+            current.map_or(self.allocatable[resource], |record| record.real).min(self.allocatable[resource])
+        })
+    }
+
+    /// By how much its allocatable is inflated.
+    pub fn ratio(&self, resource: Resource) -> f64 {
+        // While the webhook is down the node is at its true size, and about to be inflated again.
+        self.inflation[resource]
+            .map_or(1.0, |record| (record.inflated.to_f64() / record.real.to_f64()).max(1.0))
+    }
+
+    pub fn taint(&self, key: &str) -> Option<&core::Taint> {
+        self.taints.iter().find(|taint| taint.key == key)
+    }
+
+    /// The taints that keep Pods off, other than Tidemark's.
+    pub fn foreign_barriers(&self) -> impl Iterator<Item = &core::Taint> {
+        self.taints
+            .iter()
+            .filter(|taint| taint.effect != "PreferNoSchedule" && !names::TAINTS.contains(&&*taint.key))
+    }
 }
 
 impl From<&core::Node> for Node {
@@ -27,6 +61,10 @@ impl From<&core::Node> for Node {
             labels: node.metadata.labels.clone().unwrap_or_default(),
             annotations: ours(node.metadata.annotations.as_ref()),
             allocatable: amounts(status.and_then(|status| status.allocatable.as_ref())),
+            inflation: read_inflation(node.metadata.annotations.as_ref()),
+            max_pods: status
+                .and_then(|status| status.allocatable.as_ref()?.get("pods"))
+                .map_or(0, |pods| super::quantity(pods).to_f64() as usize),
             capacity: amounts(status.and_then(|status| status.capacity.as_ref())),
             ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
             cordoned: spec.and_then(|spec| spec.unschedulable).unwrap_or(false),

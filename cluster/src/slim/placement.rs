@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1 as core;
 
-use super::{Labels, Node};
+use super::{Labels, Node, Owner};
 use crate::names;
 
 const HOST: &str = "kubernetes.io/hostname";
@@ -67,39 +67,60 @@ pub struct Placement {
 
 impl Placement {
     pub fn new(pod: &core::Pod) -> Self {
-        let Some(spec) = &pod.spec else { return Self::default() };
+        // Each Pod of a DaemonSet has an affinity of its own, and is never moved.
+        let daemon = Owner::of(&pod.metadata).is_some_and(|owner| owner.kind == "DaemonSet");
+        let Some(spec) = pod.spec.as_ref().filter(|_| !daemon) else { return Self::default() };
         let affinity = spec.affinity.as_ref();
         let containers = || spec.containers.iter().chain(spec.init_containers.iter().flatten());
-        let claims = spec.volumes.iter().flatten().any(|v| v.persistent_volume_claim.is_some() || v.ephemeral.is_some());
+        let claims = spec
+            .volumes
+            .iter()
+            .flatten()
+            .any(|v| v.persistent_volume_claim.is_some() || v.ephemeral.is_some());
         let keys = |terms: Option<&Vec<core::PodAffinityTerm>>| -> Vec<String> {
             terms.into_iter().flatten().map(|term| term.topology_key.clone()).collect()
         };
 
-        let mut within = keys(affinity.and_then(|a| a.pod_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()));
+        let mut within = keys(affinity.and_then(|a| {
+            a.pod_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
+        }));
         let spreads = spec.topology_spread_constraints.iter().flatten();
-        within.extend(spreads.filter(|spread| spread.when_unsatisfiable == "DoNotSchedule").map(|spread| spread.topology_key.clone()));
+        within.extend(
+            spreads
+                .filter(|spread| spread.when_unsatisfiable == "DoNotSchedule")
+                .map(|spread| spread.topology_key.clone()),
+        );
         within.extend(claims.then(|| ZONE.to_owned()));
-        let mut apart = keys(affinity.and_then(|a| a.pod_anti_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()));
-        let host_port = containers().flat_map(|c| c.ports.iter().flatten()).any(|port| port.host_port.is_some());
+        let mut apart = keys(affinity.and_then(|a| {
+            a.pod_anti_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
+        }));
+        let host_port =
+            containers().flat_map(|c| c.ports.iter().flatten()).any(|port| port.host_port.is_some());
         apart.extend(host_port.then(|| HOST.to_owned()));
 
-        let required = affinity.and_then(|a| a.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref());
-        let mut requested = containers().filter_map(|c| c.resources.as_ref()?.requests.as_ref()).flat_map(|list| list.keys());
+        let required = affinity.and_then(|a| {
+            a.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
+        });
+        let mut requested =
+            containers().filter_map(|c| c.resources.as_ref()?.requests.as_ref()).flat_map(|list| list.keys());
         let mut marks = pod.metadata.annotations.iter().chain(&pod.metadata.labels).flatten();
         let toleration = |toleration: &core::Toleration| Toleration {
             key: toleration.key.clone().unwrap_or_default(),
-            value: (toleration.operator.as_deref() != Some("Exists")).then(|| toleration.value.clone().unwrap_or_default()),
+            value: (toleration.operator.as_deref() != Some("Exists"))
+                .then(|| toleration.value.clone().unwrap_or_default()),
             effect: toleration.effect.clone().unwrap_or_default(),
         };
         // Nearly every Pod has two for NoExecute, which are of no use here: such a node is not ready.
-        let tolerations = spec.tolerations.iter().flatten().filter(|toleration| toleration.toleration_seconds.is_none());
+        let tolerations =
+            spec.tolerations.iter().flatten().filter(|toleration| toleration.toleration_seconds.is_none());
         Self {
             selector: spec.node_selector.clone().unwrap_or_default(),
             terms: required.map(|required| required.node_selector_terms.iter().map(requirements).collect()),
             tolerations: tolerations.map(toleration).collect(),
             within,
             apart,
-            special: spec.resource_claims.is_some() || requested.any(|name| !["cpu", "memory", "ephemeral-storage"].contains(&name.as_str())),
+            special: spec.resource_claims.is_some()
+                || requested.any(|name| !["cpu", "memory", "ephemeral-storage"].contains(&name.as_str())),
             claims,
             do_not_evict: marks.any(|(key, value)| PROTECTIONS.contains(&(key, value))),
             never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
@@ -116,7 +137,8 @@ impl Placement {
 
     /// Whether its selector, node affinity and tolerations admit the node, Tidemark's taints aside.
     pub fn admits(&self, name: &str, node: &Node) -> bool {
-        let all_hold = |term: &Vec<Requirement>| !term.is_empty() && term.iter().all(|r| r.holds(name, &node.labels));
+        let all_hold =
+            |term: &Vec<Requirement>| !term.is_empty() && term.iter().all(|r| r.holds(name, &node.labels));
         self.selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
             && self.terms.as_ref().is_none_or(|terms| terms.iter().any(all_hold))
             && node.foreign_barriers().all(|taint| self.tolerates(taint))
@@ -126,8 +148,12 @@ impl Placement {
 fn requirements(term: &core::NodeSelectorTerm) -> Vec<Requirement> {
     let labels = term.match_expressions.iter().flatten().map(|stated| (Some(stated.key.clone()), stated));
     let all = labels.chain(term.match_fields.iter().flatten().map(|stated| (None, stated)));
-    all.map(|(label, stated)| Requirement { label, operator: stated.operator.clone(), values: stated.values.clone().unwrap_or_default() })
-        .collect()
+    all.map(|(label, stated)| Requirement {
+        label,
+        operator: stated.operator.clone(),
+        values: stated.values.clone().unwrap_or_default(),
+    })
+    .collect()
 }
 
 #[cfg(test)]
@@ -156,9 +182,17 @@ mod tests {
             (json!({"nodeSelector": {"pool": "y"}}), false),
             (affinity(json!([term("pool", "NotIn", "x"), term("cores", "Gt", "4")])), true),
             (affinity(json!([term("cores", "Lt", "8"), {}])), false),
-            (affinity(json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n2"]}]}])), false),
+            (
+                affinity(
+                    json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n2"]}]}]),
+                ),
+                false,
+            ),
         ] {
-            spec.as_object_mut().unwrap().entry("tolerations").or_insert(json!([{"key": "team", "value": "a"}]));
+            spec.as_object_mut()
+                .unwrap()
+                .entry("tolerations")
+                .or_insert(json!([{"key": "team", "value": "a"}]));
             let placement = Placement::new(&from_value(json!({"spec": spec})).unwrap());
             assert_eq!(placement.admits("n1", &node), admitted, "{spec}");
         }

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1 as core;
 use tidemark_policy::pod::{Amounts, PodResources, Qos};
 
 use super::resources::{charged, container_statuses, declared};
-use super::{Labels, Name, Owner, Pool, count, ours, pod_resources, seconds};
+use super::{Labels, Name, Owner, Placement, Pool, count, ours, pod_resources, seconds};
 use crate::names;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,26 @@ pub enum Phase {
     Running,
     /// Succeeded or failed.
     Finished,
+}
+
+/// How far an in-place resize has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Resize {
+    InProgress,
+    /// The kubelet has no room now, and will try again.
+    Deferred,
+    Infeasible,
+}
+
+impl Resize {
+    fn of(condition: &core::PodCondition) -> Option<Self> {
+        match (condition.type_.as_str(), condition.reason.as_deref()) {
+            ("PodResizePending", Some("Infeasible")) => Some(Self::Infeasible),
+            ("PodResizePending", _) => Some(Self::Deferred),
+            ("PodResizeInProgress", _) => Some(Self::InProgress),
+            _ => None,
+        }
+    }
 }
 
 /// A Pod's requests and limits, by container and in total.
@@ -48,6 +68,9 @@ pub struct Traits {
     pub mirror: bool,
     /// Has an `emptyDir` or `hostPath` volume.
     pub local_storage: bool,
+    pub placement: Placement,
+    /// Whether a change of CPU would restart a container.
+    pub resize_restarts: bool,
     /// Only those under `tidemark.io/`, as are the annotations.
     pub labels: Labels,
     pub annotations: Labels,
@@ -62,6 +85,9 @@ pub struct Pod {
     pub node: Option<Name>,
     pub phase: Phase,
     pub created: i64,
+    /// When it was given its node.
+    pub bound_at: i64,
+    pub resize: Option<Resize>,
     /// For a terminating Pod, when a quota stops charging it even if it is still there.
     pub charged_until: Option<i64>,
     pub unschedulable_since: Option<i64>,
@@ -87,6 +113,8 @@ impl Pod {
         };
         let mut annotations = ours(meta.annotations.as_ref());
         annotations.remove(names::ORIGINAL_REQUESTS);
+        let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+        let mut resize_policies = containers.flat_map(|container| container.resize_policy.iter().flatten());
         let traits = Traits {
             owner: Owner::of(meta),
             priority: spec.priority.unwrap_or(0),
@@ -99,6 +127,9 @@ impl Pod {
                 .iter()
                 .flatten()
                 .any(|v| v.empty_dir.is_some() || v.host_path.is_some()),
+            placement: Placement::new(pod),
+            resize_restarts: resize_policies
+                .any(|it| it.resource_name == "cpu" && it.restart_policy != "NotRequired"),
             labels: ours(meta.labels.as_ref()),
             annotations,
         };
@@ -107,6 +138,8 @@ impl Pod {
         let unschedulable = status.conditions.iter().flatten().find(|condition| {
             condition.type_ == "PodScheduled" && condition.reason.as_deref() == Some("Unschedulable")
         });
+        let scheduled =
+            status.conditions.iter().flatten().find(|condition| condition.type_ == "PodScheduled");
         let endings = container_statuses(status)
             .flat_map(|container| [&container.state, &container.last_state])
             .filter_map(|state| state.as_ref()?.terminated.as_ref());
@@ -125,6 +158,8 @@ impl Pod {
                 _ => Phase::Pending,
             },
             created,
+            bound_at: scheduled.and_then(|it| seconds(it.last_transition_time.as_ref())).unwrap_or(created),
+            resize: status.conditions.iter().flatten().filter_map(Resize::of).max(),
             charged_until: seconds(meta.deletion_timestamp.as_ref())
                 .map(|at| at.saturating_add(meta.deletion_grace_period_seconds.unwrap_or(0))),
             unschedulable_since: unschedulable

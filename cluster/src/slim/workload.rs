@@ -79,6 +79,8 @@ pub struct Workload {
     /// Without the defaults that admission adds.
     pub template: Arc<PodResources>,
     pub surge: Surge,
+    /// Whether its template names a node.
+    pub pinned: bool,
     /// From the `ReplicaFailure` condition, which keeps the first failure's message.
     pub refusal: Option<Box<Refusal>>,
 }
@@ -90,12 +92,13 @@ impl Workload {
         template: Option<&core::PodTemplateSpec>,
         pool: &mut Pool,
     ) -> Self {
-        let template = template.and_then(|template| template.spec.as_ref()).map(pod_resources);
+        let spec = template.and_then(|template| template.spec.as_ref());
         Self {
             uid: meta.uid.as_deref().unwrap_or_default().into(),
             owner: Owner::of(meta),
             replicas: if meta.deletion_timestamp.is_some() { 0 } else { replicas },
-            template: pool.resources.intern(template.unwrap_or_default()),
+            template: pool.resources.intern(spec.map(pod_resources).unwrap_or_default()),
+            pinned: spec.is_some_and(|spec| spec.node_name.is_some()),
             surge: Surge::NONE,
             refusal: None,
         }

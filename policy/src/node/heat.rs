@@ -75,7 +75,8 @@ impl Gauge {
     /// The bytes that it lacks to be out of the critical range. Negative if it has some to spare.
     pub fn lack(&self, limits: &Thresholds) -> f64 {
         let strained = self.heat() >= limits.critical_heat;
-        limits.critical_available.max(if strained { limits.critical_heat_available } else { 0.0 }) - self.available
+        limits.critical_available.max(if strained { limits.critical_heat_available } else { 0.0 })
+            - self.available
     }
 
     pub fn is_critical(&self, limits: &Thresholds) -> bool {
@@ -200,7 +201,7 @@ pub(super) mod tests {
         for (memory, mebibytes, level) in [
             (50.0, 300.0, Cool),
             (50.0, 299.0, Critical),
-            (50.0, 310.0, Critical),
+            (75.0, 310.0, Critical),
             (84.0, 1000.0, Hot),
             (85.0, 1024.0, Hot),
             (85.0, 1023.0, Critical),

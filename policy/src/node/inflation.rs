@@ -44,7 +44,8 @@ impl Update {
 /// `real` × `ratio`, rounded down to a millicore or a byte.
 pub fn times(resource: Resource, real: Quantity, ratio: f64) -> Quantity {
     let (grain, thousandths) = (Quantity::grain(resource).nanos(), (ratio * 1000.0 + 1e-6).floor() as i128);
-    Quantity::from_nanos(real.nanos().saturating_mul(thousandths) / 1000 / grain * grain).clamp(real, Quantity::MAX.max(real))
+    Quantity::from_nanos(real.nanos().saturating_mul(thousandths) / 1000 / grain * grain)
+        .clamp(real, Quantity::MAX.max(real))
 }
 
 /// The `wanted` ratio, lowered so that with the ratio of the Pods on the node it stays within the total.
@@ -55,9 +56,19 @@ pub fn within_total(wanted: f64, total_cap: f64, declared: f64, admitted: f64) -
 
 /// The record to keep, whose `inflated` is the allocatable to write, or `None` for `real` itself.
 /// A kubelet that restarts kills the Pods that do not fit, so it stays above the `bound` requests.
-pub fn inflate(resource: Resource, real: Quantity, record: Option<Record>, ratio: f64, bound: Quantity) -> Option<Record> {
+pub fn inflate(
+    resource: Resource,
+    real: Quantity,
+    record: Option<Record>,
+    ratio: f64,
+    bound: Quantity,
+) -> Option<Record> {
     let target = times(resource, real, ratio);
-    let granted = record.map_or(real, |record| record.highest).min(times(resource, real, ratio::HIGHEST_CAPS[resource]));
+    let granted = record.map_or(real, |record| record.highest).min(times(
+        resource,
+        real,
+        ratio::HIGHEST_CAPS[resource],
+    ));
     let inflated = target.max(bound.min(granted));
     (inflated > real).then_some(Record { real, inflated, highest: granted.max(target) })
 }
@@ -77,7 +88,12 @@ impl Learner {
     pub fn observe(&mut self, slot: Slot, used: f64, requested: f64, pressure: f64, hot: f64, in_force: f64) {
         if let Some((closed, [usage, requested, pressure])) = self.open.take_if(|(open, _)| *open < slot) {
             let distress = Distress { pressure: Some(pressure), ..Distress::default() };
-            let inputs = ratio::Inputs { usage, declared: Some(requested), distress, squeeze_rate: ratio::DEFAULT_SQUEEZE_RATE };
+            let inputs = ratio::Inputs {
+                usage,
+                declared: Some(requested),
+                distress,
+                squeeze_rate: ratio::DEFAULT_SQUEEZE_RATE,
+            };
             self.state.observe(closed, &inputs, in_force);
             (self.slots, self.closed) = (self.slots + 1, Some(closed));
         }

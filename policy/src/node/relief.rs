@@ -109,7 +109,9 @@ impl Source {
         let over = |resource| gauge.used[resource] - limits.cool[resource] * gauge.capacity[resource];
         let shortages = match cause {
             Cause::Room(cores) => [0.0, *cores],
-            Cause::Heat | Cause::Yield(_) => [over(Resource::Memory).max(gauge.lack(limits)), over(Resource::Cpu)],
+            Cause::Heat | Cause::Yield(_) => {
+                [over(Resource::Memory).max(gauge.lack(limits)), over(Resource::Cpu)]
+            }
         };
         [Resource::Memory, Resource::Cpu].into_iter().zip(shortages).find(|(_, amount)| *amount > 0.0)
     }
@@ -120,7 +122,12 @@ impl Source {
 pub enum Verdict {
     /// The node is projected under the cool mark.
     Relieved,
-    Evict { pod: usize, short: Resource, to: Option<usize>, arriving: Load },
+    Evict {
+        pod: usize,
+        short: Resource,
+        to: Option<usize>,
+        arriving: Load,
+    },
     /// Why each Pod stays.
     Stuck(Vec<Spared>),
 }
@@ -144,10 +151,15 @@ pub fn next(
     let mut reasons = Vec::new();
     for position in order {
         let pod = &pods[position];
-        let lower = pods.iter().filter(|other| !other.is_fixture() && other.rank.standing() < pod.rank.standing());
+        let lower =
+            pods.iter().filter(|other| !other.is_fixture() && other.rank.standing() < pod.rank.standing());
         // A leak fits nowhere at its present size, but its replacement starts small.
-        let afresh = short == Resource::Memory && (critical || (pod.growing && pod.used.memory > pod.requests.memory));
-        let arriving = Load { memory: if afresh { expected(pod.requests).memory.min(pod.used.memory) } else { pod.used.memory }, ..pod.used };
+        let afresh =
+            short == Resource::Memory && (critical || (pod.growing && pod.used.memory > pod.requests.memory));
+        let arriving = Load {
+            memory: if afresh { expected(pod.requests).memory.min(pod.used.memory) } else { pod.used.memory },
+            ..pod.used
+        };
         let suits = |(at, haven): &(usize, &Haven)| {
             Resource::ALL.into_iter().all(|r| pod.requests[r] <= haven.free[r])
                 && haven.gauge.above(haven.limits.cool).is_none()

@@ -87,7 +87,10 @@ mod tests {
     #[test]
     fn nobody_is_throttled_for_an_equal_or_for_a_daemon() {
         let daemon = |priority| Resident { spared: Some(Spared::DaemonSet), ..pod(priority, 2.0, 0.0) };
-        assert_eq!(millicores(100.0, &[pod(0, 3.0, 0.0), pod(0, 3.0, 0.0), daemon(9), daemon(-9)], 0.0), [None; 4]);
+        assert_eq!(
+            millicores(100.0, &[pod(0, 3.0, 0.0), pod(0, 3.0, 0.0), daemon(9), daemon(-9)], 0.0),
+            [None; 4]
+        );
     }
 
     #[test]
@@ -99,6 +102,9 @@ mod tests {
 
     #[test]
     fn a_pod_at_its_cap_still_wants_what_it_wanted() {
-        assert_eq!([demand(0.95, Some(1.0), 4.0), demand(0.2, Some(1.0), 4.0), demand(1.0, None, 4.0)], [4.0, 0.2, 1.0]);
+        assert_eq!(
+            [demand(0.95, Some(1.0), 4.0), demand(0.2, Some(1.0), 4.0), demand(1.0, None, 4.0)],
+            [4.0, 0.2, 1.0]
+        );
     }
 }

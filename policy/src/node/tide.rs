@@ -46,7 +46,10 @@ pub fn request(container: &Container, share: f64, may_fall: bool) -> Quantity {
     let step = STEP * declared.to_f64();
     let need = (share * declared.to_f64()).max(MARGIN * used.unwrap_or(0.0));
     let stepped = if step > 0.0 { (need / step - 1e-9).ceil() * step } else { 0.0 };
-    let target = Quantity::covering(Resource::Cpu, stepped).max(floor).max(Quantity::grain(Resource::Cpu)).min(declared);
+    let target = Quantity::covering(Resource::Cpu, stepped)
+        .max(floor)
+        .max(Quantity::grain(Resource::Cpu))
+        .min(declared);
     let falls = may_fall && used.is_some() && target.to_f64() <= (1.0 - DEAD_BAND) * present.to_f64();
     if falls { target } else { target.max(present) }
 }
@@ -92,7 +95,11 @@ mod tests {
     fn a_bound_that_cannot_be_trusted_gives_no_share() {
         let good = Forecast { bound: 2.0, declared: 4.6, sound: true, risk: Risk::High };
         assert_eq!(good.share(), Some(0.5));
-        for bad in [Forecast { sound: false, ..good }, Forecast { risk: Risk::Severe, ..good }, Forecast { declared: 0.0, ..good }] {
+        for bad in [
+            Forecast { sound: false, ..good },
+            Forecast { risk: Risk::Severe, ..good },
+            Forecast { declared: 0.0, ..good },
+        ] {
             assert_eq!(bad.share(), None, "{bad:?}");
         }
     }

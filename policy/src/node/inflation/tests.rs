@@ -9,7 +9,9 @@ const REAL: Quantity = Quantity::from_millis(3900);
 
 /// The allocatable after one update, in millicores.
 fn write(record: &mut Option<Record>, sent: Quantity, ratio: f64, bound: i64) -> Quantity {
-    let real = Update { allocatable: sent, capacity: CAPACITY, capacity_changed: false, record: *record }.real().unwrap();
+    let real = Update { allocatable: sent, capacity: CAPACITY, capacity_changed: false, record: *record }
+        .real()
+        .unwrap();
     *record = inflate(Resource::Cpu, real, *record, ratio, Quantity::from_millis(bound));
     record.map_or(real, |record| record.inflated)
 }
@@ -17,10 +19,19 @@ fn write(record: &mut Option<Record>, sent: Quantity, ratio: f64, bound: i64) ->
 #[test]
 fn turned_off_it_follows_the_bound_requests_down() {
     let mut record = None;
-    for (ratio, bound, allocatable) in
-        [(1.0, 9000, 3900), (2.0, 0, 7800), (1.0, 7000, 7000), (1.0, 9000, 7800), (1.5, 5000, 5850), (1.0, 100, 3900)]
-    {
-        assert_eq!(write(&mut record, REAL, ratio, bound), Quantity::from_millis(allocatable), "{ratio}, {bound}");
+    for (ratio, bound, allocatable) in [
+        (1.0, 9000, 3900),
+        (2.0, 0, 7800),
+        (1.0, 7000, 7000),
+        (1.0, 9000, 7800),
+        (1.5, 5000, 5850),
+        (1.0, 100, 3900),
+    ] {
+        assert_eq!(
+            write(&mut record, REAL, ratio, bound),
+            Quantity::from_millis(allocatable),
+            "{ratio}, {bound}"
+        );
     }
     assert_eq!(record, None);
 }
@@ -30,13 +41,19 @@ fn a_machine_that_doubles_is_believed_and_a_strangers_inflation_is_left_alone() 
     let record = inflate(Resource::Cpu, REAL, None, 2.0, Quantity::ZERO);
     let (allocatable, capacity) = (Quantity::from_millis(7800), Quantity::from_millis(8000));
     assert_eq!(Update { allocatable, capacity, capacity_changed: true, record }.real(), Some(allocatable));
-    assert_eq!(Update { allocatable, capacity: CAPACITY, capacity_changed: false, record: None }.real(), None);
+    assert_eq!(
+        Update { allocatable, capacity: CAPACITY, capacity_changed: false, record: None }.real(),
+        None
+    );
 }
 
 #[test]
 fn shrunk_pods_leave_the_node_the_rest_of_the_total_cap() {
     let cases = [(0.0, 0.0), (3.0, 2.0), (4.0, 2.0), (8.0, 2.0)];
-    assert_eq!(cases.map(|(declared, admitted)| within_total(2.0, 3.0, declared, admitted)), [2.0, 2.0, 1.5, 1.0]);
+    assert_eq!(
+        cases.map(|(declared, admitted)| within_total(2.0, 3.0, declared, admitted)),
+        [2.0, 2.0, 1.5, 1.0]
+    );
 }
 
 #[test]

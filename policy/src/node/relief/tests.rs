@@ -33,7 +33,8 @@ fn victim(source: Source, pods: &[Resident], havens: &[Haven]) -> Result<usize, 
 
 #[test]
 fn pods_go_by_priority_then_tier_then_qos_then_use_over_request() {
-    let ranked = |priority, tier, qos, percent| Resident { rank: Rank { priority, tier, qos }, ..pod(0, percent) };
+    let ranked =
+        |priority, tier, qos, percent| Resident { rank: Rank { priority, tier, qos }, ..pod(0, percent) };
     let mut pods = vec![
         ranked(1, 0, Qos::BestEffort, 20.0),
         ranked(0, 1, Qos::BestEffort, 20.0),
@@ -55,7 +56,10 @@ fn a_pod_goes_only_where_it_makes_no_new_hot_node() {
     assert_eq!(victim(source, &[pod(0, 30.0)], &[haven(51.0)]), stuck);
     assert_eq!(victim(source, &[pod(0, 2.0)], &[haven(71.0)]), stuck);
     assert_eq!(victim(source, &[pod(0, 30.0)], &[Haven { free: Load::default(), ..haven(0.0) }]), stuck);
-    assert_eq!(next(&source, &[pod(0, 30.0)], &[haven(0.0)], |_, _| false), Verdict::Stuck(vec![Spared::NowhereCooler]));
+    assert_eq!(
+        next(&source, &[pod(0, 30.0)], &[haven(0.0)], |_, _| false),
+        Verdict::Stuck(vec![Spared::NowhereCooler])
+    );
     assert_eq!(victim(hot(69.0, Cause::Heat), &[pod(0, 30.0)], &[haven(0.0)]), Err(vec![]));
 }
 
@@ -64,7 +68,10 @@ fn a_leak_is_evicted_although_it_would_fit_nowhere_at_its_present_size() {
     let (steady, havens) = (pod(0, 85.0), [haven(10.0)]);
     let leak = Resident { growing: true, ..steady.clone() };
     assert_eq!(victim(hot(90.0, Cause::Heat), &[leak], &havens), Ok(0));
-    assert_eq!(victim(hot(90.0, Cause::Heat), std::slice::from_ref(&steady), &havens), Err(vec![Spared::NowhereCooler]));
+    assert_eq!(
+        victim(hot(90.0, Cause::Heat), std::slice::from_ref(&steady), &havens),
+        Err(vec![Spared::NowhereCooler])
+    );
     assert_eq!(victim(hot(99.9, Cause::Heat), &[steady], &havens), Ok(0));
 }
 
