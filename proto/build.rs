@@ -10,7 +10,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     std::fs::write(PathBuf::from(std::env::var("OUT_DIR")?).join("descriptors.bin"), &descriptors)?;
     pbjson_build::Builder::new().register_descriptors(&descriptors)?.emit_fields().build(&[".tidemark"])?;
 
-    for files in [public, protox::compile(["tidemark/replica/v1/replica.proto"], ["."])?] {
+    let internal = ["tidemark/replica/v1/replica.proto", "tidemark/agent/v1/agent.proto"];
+    for files in [public, protox::compile(internal, ["."])?] {
         tonic_prost_build::configure()
             .compile_well_known_types(true)
             .extern_path(".google.protobuf", "::pbjson_types")

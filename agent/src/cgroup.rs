@@ -18,7 +18,8 @@ pub struct Periods {
 impl Periods {
     /// `None` once a container has restarted and taken its counts with it.
     pub fn share_since(&self, earlier: &Self) -> Option<f64> {
-        let (all, throttled) = (self.all.checked_sub(earlier.all)?, self.throttled.checked_sub(earlier.throttled)?);
+        let (all, throttled) =
+            (self.all.checked_sub(earlier.all)?, self.throttled.checked_sub(earlier.throttled)?);
         Some((throttled as f64 / all.max(1) as f64).min(1.0))
     }
 }
@@ -76,8 +77,14 @@ impl Hierarchy {
         let add = |sum: Periods, container: PathBuf| {
             let text = fs::read_to_string(container.join("cpu.stat")).unwrap_or_default();
             let count = |key| text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok()).unwrap_or(0);
-            Periods { all: sum.all.saturating_add(count("nr_periods ")), throttled: sum.throttled.saturating_add(count("nr_throttled ")) }
+            Periods {
+                all: sum.all.saturating_add(count("nr_periods ")),
+                throttled: sum.throttled.saturating_add(count("nr_throttled ")),
+            }
         };
-        self.pods().into_iter().map(|(uid, pod)| (uid, children(&pod).fold(Periods::default(), add))).collect()
+        self.pods()
+            .into_iter()
+            .map(|(uid, pod)| (uid, children(&pod).fold(Periods::default(), add)))
+            .collect()
     }
 }

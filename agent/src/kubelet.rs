@@ -75,9 +75,14 @@ pub struct Kubelet {
 
 impl Kubelet {
     pub fn new(config: &Config) -> Result<Self, String> {
-        let url = Url::parse(&format!("{}/stats/summary?only_cpu_and_memory=true", config.kubelet.trim_end_matches('/')));
+        let url = Url::parse(&format!(
+            "{}/stats/summary?only_cpu_and_memory=true",
+            config.kubelet.trim_end_matches('/')
+        ));
         let url = url.ok().filter(|url| ["https", "http"].contains(&url.scheme()));
-        let url = url.ok_or_else(|| format!("--kubelet {:?} is not a URL like https://10.0.0.5:10250", config.kubelet))?;
+        let url = url.ok_or_else(|| {
+            format!("--kubelet {:?} is not a URL like https://10.0.0.5:10250", config.kubelet)
+        })?;
         let mut builder = Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
@@ -87,7 +92,8 @@ impl Kubelet {
         if let Some(file) = &config.kubelet_ca {
             let roots = Certificate::from_pem_bundle(read("--kubelet-ca", file)?.as_bytes()).ok();
             let roots = roots.filter(|roots| !roots.is_empty());
-            let roots = roots.ok_or_else(|| format!("--kubelet-ca {}: it holds no PEM certificate", file.display()))?;
+            let roots = roots
+                .ok_or_else(|| format!("--kubelet-ca {}: it holds no PEM certificate", file.display()))?;
             builder = roots.into_iter().fold(builder, |builder, root| builder.add_root_certificate(root));
         }
         let client = builder.build().map_err(|error| format!("--kubelet-ca: {}", root_cause(&error)))?;
@@ -107,7 +113,9 @@ impl Kubelet {
         match response.status() {
             StatusCode::OK => {}
             StatusCode::UNAUTHORIZED => return Err(format!("{origin} does not accept the token")),
-            StatusCode::FORBIDDEN => return Err(format!("{origin}: the token lacks the right to get nodes/stats")),
+            StatusCode::FORBIDDEN => {
+                return Err(format!("{origin}: the token lacks the right to get nodes/stats"));
+            }
             other => return Err(format!("{origin} answered {other}")),
         }
         let mut body = Vec::new();

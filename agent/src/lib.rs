@@ -62,7 +62,8 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), S
         loop {
             ticks.tick().await;
             let periods = hierarchy.as_ref().map(Hierarchy::periods).unwrap_or_default();
-            let measured = kubelet.summary().await.and_then(|summary| meter.measure(&config.node, summary, periods));
+            let measured =
+                kubelet.summary().await.and_then(|summary| meter.measure(&config.node, summary, periods));
             complaint.about("reading the kubelet", measured.as_ref().err());
             if let Ok(mut report) = measured {
                 report.throttle_error.clone_from(&trouble.lock());

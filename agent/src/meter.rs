@@ -46,7 +46,12 @@ fn pressure(stats: &Stats) -> Option<f64> {
 }
 
 impl Meter {
-    pub fn measure(&mut self, node: &str, summary: Summary, periods: HashMap<String, Periods>) -> Result<NodeReport, String> {
+    pub fn measure(
+        &mut self,
+        node: &str,
+        summary: Summary,
+        periods: HashMap<String, Periods>,
+    ) -> Result<NodeReport, String> {
         if summary.node.node_name != node {
             return Err(format!("it is the kubelet of {:?}, and --node is {node:?}", summary.node.node_name));
         }
@@ -73,7 +78,8 @@ impl Meter {
                 name: pod.pod_ref.name.clone(),
                 uid: uid.clone(),
                 containers,
-                cpu_throttled: periods.get(uid).zip(self.periods.get(uid)).and_then(|(now, then)| now.share_since(then)),
+                cpu_throttled:
+                    periods.get(uid).zip(self.periods.get(uid)).and_then(|(now, then)| now.share_since(then)),
                 cpu_pressure: pressure(pod),
             }));
         }
@@ -81,14 +87,20 @@ impl Meter {
 
         let (cpu_cores, memory_bytes) = total.ok_or("its summary has no usage for the node")?;
         // A kubelet whose collector hangs goes on serving old figures, which must not pass for new.
-        let times = [summary.node.cpu.and_then(|cpu| cpu.time), summary.node.memory.and_then(|memory| memory.time)];
-        let age = times.into_iter().flatten().min().map(|time| Timestamp::now().duration_since(time).as_millis());
+        let times =
+            [summary.node.cpu.and_then(|cpu| cpu.time), summary.node.memory.and_then(|memory| memory.time)];
+        let age =
+            times.into_iter().flatten().min().map(|time| Timestamp::now().duration_since(time).as_millis());
         Ok(NodeReport {
             node: node.to_owned(),
             age_ms: age.unwrap_or(0).try_into().unwrap_or(0),
             cpu_cores,
             memory_bytes,
-            memory_available_bytes: summary.node.memory.and_then(|it| it.available_bytes).map(|bytes| bytes as f64),
+            memory_available_bytes: summary
+                .node
+                .memory
+                .and_then(|it| it.available_bytes)
+                .map(|bytes| bytes as f64),
             cpu_pressure: pressure(&summary.node),
             pods,
             throttle_error: String::new(),
@@ -116,7 +128,9 @@ mod tests {
     #[test]
     fn a_rate_survives_a_repeated_reading_and_a_reset() {
         let mut meter = Meter::default();
-        for (second, counter, cores) in [(0, 100, 0.007), (10, 115, 1.5), (10, 115, 1.5), (20, 3, 0.007), (30, 8, 0.5)] {
+        for (second, counter, cores) in
+            [(0, 100, 0.007), (10, 115, 1.5), (10, 115, 1.5), (20, 3, 0.007), (30, 8, 0.5)]
+        {
             let report = measure(&mut meter, json!({"node": stats(second, counter), "pods": null})).unwrap();
             assert_eq!((report.cpu_cores, report.cpu_pressure), (cores, Some(0.25)), "at {second}");
             assert!(report.age_ms > 1_000_000, "the reading is from 1970");
@@ -126,10 +140,15 @@ mod tests {
     #[test]
     fn what_is_not_measured_is_not_reported_as_zero() {
         let pod = |uid, containers| json!({"podRef": {"uid": uid}, "containers": containers});
-        let pods = [pod("whole", json!([stats(0, 1)])), pod("half", json!([stats(0, 1), {"name": "b"}])), pod("new", json!(null))];
+        let pods = [
+            pod("whole", json!([stats(0, 1)])),
+            pod("half", json!([stats(0, 1), {"name": "b"}])),
+            pod("new", json!(null)),
+        ];
         let report = measure(&mut Meter::default(), json!({"node": stats(0, 1), "pods": pods})).unwrap();
         assert_eq!(report.pods.iter().map(|pod| &*pod.uid).collect::<Vec<_>>(), ["whole"]);
-        for (node, error) in [(json!({"nodeName": "n1"}), "no usage"), (json!({"nodeName": "n2"}), "--node")] {
+        for (node, error) in [(json!({"nodeName": "n1"}), "no usage"), (json!({"nodeName": "n2"}), "--node")]
+        {
             assert!(measure(&mut Meter::default(), json!({"node": node})).unwrap_err().contains(error));
         }
     }

@@ -58,11 +58,16 @@ impl Throttles {
         let failed = |why: String| format!("--state-dir: {}: {why}", file.display());
         let journal = match fs::read(&file) {
             Ok(bytes) => serde_json::from_slice(&bytes).map_err(|error| failed(error.to_string()))?,
-            Err(error) if error.kind() == ErrorKind::NotFound => Journal { version: VERSION, files: BTreeMap::new() },
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Journal { version: VERSION, files: BTreeMap::new() }
+            }
             Err(error) => return Err(failed(error.to_string())),
         };
         if journal.version != VERSION {
-            return Err(failed(format!("it has version {}, and this agent reads {VERSION}", journal.version)));
+            return Err(failed(format!(
+                "it has version {}, and this agent reads {VERSION}",
+                journal.version
+            )));
         }
         let mut throttles = Self { file, journal };
         if let Err(error) = throttles.lift() {
@@ -121,7 +126,8 @@ impl Throttles {
     fn v1_quotas(&self, pod: &Path, cores: f64) -> Vec<(PathBuf, String)> {
         let period = |group: &Path| read(&group.join("cpu.cfs_period_us"))?.parse::<f64>().ok();
         let limit = |group: &Path| {
-            let quota = self.original(&group.join(V1_QUOTA))?.parse::<f64>().ok().filter(|quota| *quota > 0.0)?;
+            let quota =
+                self.original(&group.join(V1_QUOTA))?.parse::<f64>().ok().filter(|quota| *quota > 0.0)?;
             Some(quota / period(group)?)
         };
         let limits: f64 = children(pod).filter_map(|container| limit(&container)).sum();
@@ -156,7 +162,8 @@ impl Throttles {
         }
         self.save(Journal { version: VERSION, files })?;
         for (file, value) in wanted.iter().filter(|(file, value)| read(file).as_ref() != Some(*value)) {
-            outcome = outcome.and(write(file, value).inspect(|()| tracing::info!("set {} to {value}", file.display())));
+            outcome = outcome
+                .and(write(file, value).inspect(|()| tracing::info!("set {} to {value}", file.display())));
         }
         outcome
     }

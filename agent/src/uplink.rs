@@ -67,7 +67,9 @@ pub struct Uplink {
 impl Uplink {
     pub fn new(config: &Config) -> Result<Self, String> {
         let tls = match &config.operator_ca {
-            Some(file) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read("--operator-ca", file)?)),
+            Some(file) => {
+                ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read("--operator-ca", file)?))
+            }
             None => ClientTlsConfig::new().with_native_roots(),
         };
         let endpoint = |address: &String| {
@@ -99,7 +101,8 @@ impl Uplink {
             if status.code() != Code::Aborted || failures > QUICK_TRIES {
                 complaint.about("reporting", Some(&format!("{}: {}", endpoint.uri(), status.message())));
             }
-            sleep((FIRST_RETRY * (1 << failures.saturating_sub(QUICK_TRIES).min(8))).min(LONGEST_RETRY)).await;
+            sleep((FIRST_RETRY * (1 << failures.saturating_sub(QUICK_TRIES).min(8))).min(LONGEST_RETRY))
+                .await;
         }
     }
 
@@ -113,9 +116,12 @@ impl Uplink {
         let bearer = format!("Bearer {}", token(&self.token_file).map_err(Status::unauthenticated)?);
         let (sender, reports) = mpsc::channel(1);
         let mut request = Request::new(ReceiverStream::new(reports));
-        request.metadata_mut().insert("authorization", bearer.parse().map_err(|_| Status::unauthenticated("bad token"))?);
+        request
+            .metadata_mut()
+            .insert("authorization", bearer.parse().map_err(|_| Status::unauthenticated("bad token"))?);
         let open = async {
-            let channel = endpoint.connect().await.map_err(|error| Status::unavailable(root_cause(&error)))?;
+            let channel =
+                endpoint.connect().await.map_err(|error| Status::unavailable(root_cause(&error)))?;
             AgentServiceClient::new(channel).report(request).await
         };
         let mut answers = timeout(TIMEOUT, open).await.map_err(late)??.into_inner();
@@ -145,7 +151,9 @@ mod tests {
     #[tokio::test]
     async fn a_full_outbox_keeps_the_newest_and_a_report_stays_until_it_is_acknowledged() {
         let outbox = Outbox::new(3);
-        let push = |number: u32| outbox.push(NodeReport { cpu_cores: number.into(), age_ms: 500, ..Default::default() });
+        let push = |number: u32| {
+            outbox.push(NodeReport { cpu_cores: number.into(), age_ms: 500, ..Default::default() })
+        };
         (0..10).for_each(push);
         sleep(Duration::from_millis(20)).await;
         let (first, report) = outbox.oldest().await;

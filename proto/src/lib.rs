@@ -9,6 +9,12 @@ pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/tidemark.v1.serde.rs"));
 }
 
+/// What each node's agent and the operator say to each other.
+#[allow(clippy::all, reason = "generated")]
+pub mod agent {
+    include!(concat!(env!("OUT_DIR"), "/tidemark.agent.v1.rs"));
+}
+
 /// What replicas say to each other.
 #[allow(clippy::all, reason = "generated")]
 pub mod replica {

@@ -5,8 +5,7 @@ use tempfile::TempDir;
 use super::*;
 
 const UID: &str = "0f3a1c52-7b1e-4c0d-9a55-2d6f8e9b1a34";
-const V2_POD: &str =
-    "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod0f3a1c52_7b1e_4c0d_9a55_2d6f8e9b1a34.slice";
+const V2_POD: &str = "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod0f3a1c52_7b1e_4c0d_9a55_2d6f8e9b1a34.slice";
 
 struct Tree(TempDir);
 
@@ -47,7 +46,9 @@ impl Tree {
 fn version_two_is_capped_never_raised_and_restored_after_a_crash() {
     let tree = Tree::v2();
     let mut agent = tree.agent();
-    for (cores, quota) in [(0.5, "50000 100000"), (3.0, "200000 100000"), (f64::NAN, "200000 100000"), (1e-9, "1000 100000")] {
+    for (cores, quota) in
+        [(0.5, "50000 100000"), (3.0, "200000 100000"), (f64::NAN, "200000 100000"), (1e-9, "1000 100000")]
+    {
         tree.cap(&mut agent, cores).unwrap();
         assert_eq!(tree.v2_values(), [quota, "1048576"], "{cores}");
     }
@@ -76,15 +77,20 @@ fn nothing_is_capped_that_could_not_be_restored() {
 
 #[test]
 fn version_one_caps_the_pod_unless_its_containers_have_limits() {
-    for (before, capped) in [(["-1", "-1", "-1"], ["40000", "-1", "-1"]), (["400000", "300000", "100000"], ["400000", "30000", "10000"])] {
+    for (before, capped) in [
+        (["-1", "-1", "-1"], ["40000", "-1", "-1"]),
+        (["400000", "300000", "100000"], ["400000", "30000", "10000"]),
+    ] {
         let tree = Tree(TempDir::new().unwrap());
         tree.set("cpu,cpuacct/cpu.cfs_period_us", "100000");
-        let groups = ["", "/a", "/b"].map(|container| format!("cpu,cpuacct/kubepods/burstable/pod{UID}{container}"));
+        let groups =
+            ["", "/a", "/b"].map(|container| format!("cpu,cpuacct/kubepods/burstable/pod{UID}{container}"));
         for (group, quota) in groups.iter().zip(before) {
             tree.set(&format!("{group}/cpu.cfs_period_us"), "100000");
             tree.set(&format!("{group}/{V1_QUOTA}"), quota);
         }
-        let (mut agent, quotas) = (tree.agent(), || groups.clone().map(|group| tree.get(&format!("{group}/{V1_QUOTA}"))));
+        let (mut agent, quotas) =
+            (tree.agent(), || groups.clone().map(|group| tree.get(&format!("{group}/{V1_QUOTA}"))));
         tree.cap(&mut agent, 0.2).unwrap();
         tree.cap(&mut agent, 0.4).unwrap();
         assert_eq!(quotas(), capped);
@@ -98,7 +104,10 @@ fn throttled_periods_are_summed_over_a_pods_containers() {
     let tree = Tree::v2();
     let periods = |counts: [(u64, u64); 2]| {
         for (container, (all, throttled)) in ["a", "b"].into_iter().zip(counts) {
-            tree.set(&format!("{V2_POD}/{container}/cpu.stat"), &format!("usage_usec 9\nnr_periods {all}\nnr_throttled {throttled}"));
+            tree.set(
+                &format!("{V2_POD}/{container}/cpu.stat"),
+                &format!("usage_usec 9\nnr_periods {all}\nnr_throttled {throttled}"),
+            );
         }
         Hierarchy::find(tree.0.path()).unwrap().periods()[UID]
     };
