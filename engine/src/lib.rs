@@ -154,6 +154,11 @@ impl Engine {
         self.core.now
     }
 
+    /// The newest slot that was closed. What namespaces share changes only when this does.
+    pub fn round(&self) -> Option<Slot> {
+        self.core.round
+    }
+
     /// Makes sure that the namespace exists. Returns the one forgotten to make room, if any.
     pub fn admit(&mut self, name: &str) -> Result<Option<Arc<str>>, Refusal> {
         if self.tenants.contains_key(name) {

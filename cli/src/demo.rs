@@ -1,0 +1,50 @@
+//! `tidemark demo`
+
+use std::path::PathBuf;
+
+use tidemark_backtest::table;
+use tidemark_backtest::tenants::{self, Rhythm};
+use tidemark_features::DAY;
+
+use crate::args::ServiceArgs;
+use crate::output::{self, OutputFile};
+use crate::{backtest, serve};
+
+/// Two weeks, and on into a Tuesday afternoon, when the tenants differ most.
+const SLOTS: i64 = 15 * DAY + DAY * 7 / 12;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the result and exit
+    #[arg(long)]
+    once: bool,
+    /// The same seed gives the same tenants
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// How many tenants to simulate, up to 1,000
+    #[arg(long, value_name = "COUNT", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    tenants: u16,
+    /// Write a self-contained HTML report
+    #[arg(long, value_name = "OUT.html")]
+    report: Option<PathBuf>,
+    /// Write the simulated history, as a sample of the CSV format
+    #[arg(long, value_name = "OUT.csv")]
+    save_history: Option<PathBuf>,
+    #[command(flatten)]
+    service: ServiceArgs,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let history = tenants::history(args.seed, args.tenants.into(), SLOTS);
+    if let Some(path) = &args.save_history {
+        OutputFile::create(path)?.write(|file| tidemark_history::write_csv(&history, file))?;
+    }
+    let result = backtest::replay(&history, args.service.config().settings, None)?;
+    backtest::write_report(&result, args.report.as_deref().map(OutputFile::create).transpose()?)?;
+    output::print(&format!("Simulated tenants: {}", table::render(&result)))?;
+    if args.once {
+        Ok(())
+    } else {
+        serve::serve(&args.service, Some(history), Some(Rhythm::OfficeHours.namespace())).await
+    }
+}

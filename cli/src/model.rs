@@ -1,0 +1,116 @@
+//! `tidemark model`
+
+use tidemark_backtest::table::columns;
+use tidemark_features::Slot;
+use tidemark_model::Kind;
+use tidemark_proto::unix_millis;
+use tidemark_proto::v1::{self, BreakerState, ListModelsResponse, Model, ModelRole, ModelScore};
+
+use crate::args::{ClientArgs, between, refusal};
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Print JSON, as the HTTP API gives it
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show each model's role, coverage and loss, side by side (the default)
+    List,
+    /// Add a challenger in shadow: it learns and is scored, and answers only when asked by its id
+    Add {
+        id: String,
+        /// sgd, daily-max, vpa, koordinator or cyclic
+        #[arg(long, default_value = "sgd")]
+        kind: Kind,
+        /// The share of slots in which its bound should hold [default: the service's]
+        #[arg(long, value_name = "SHARE", value_parser = between(0.5, 0.9999))]
+        quantile: Option<f64>,
+        /// A multiple of the usual learning rate [default: 1]
+        #[arg(long, value_name = "MULTIPLE", value_parser = between(0.01, 100.0))]
+        learning_rate: Option<f64>,
+    },
+    /// Let a model answer for a stable share of namespaces
+    Canary {
+        id: String,
+        /// From 0 to 1; 0 returns it to shadow
+        #[arg(long, value_parser = between(0.0, 1.0))]
+        share: f64,
+    },
+    /// Make a model the active one; the one before stays in shadow
+    Promote { id: String },
+    /// End the canary if there is one, and otherwise undo the last promotion
+    Rollback,
+    /// Remove a model that is not active
+    Remove { id: String },
+}
+
+fn row(model: &Model) -> Vec<String> {
+    let role = match model.role() {
+        ModelRole::Active => "active".to_owned(),
+        ModelRole::Canary => format!("canary {}%", (model.canary_share * 1000.0).round() / 10.0),
+        _ => "shadow".to_owned(),
+    };
+    let breaker = match model.breaker() {
+        BreakerState::Open => "open",
+        BreakerState::HalfOpen => "half open",
+        _ => "closed",
+    };
+    let kind = if model.kind == Kind::Sgd.name() {
+        format!("sgd at {}", model.quantile)
+    } else {
+        model.kind.clone()
+    };
+    let scores = |score: Option<ModelScore>| match score {
+        Some(score) => [format!("{:.2}%", 100.0 * score.coverage), format!("{:.5}", score.loss)],
+        None => ["-".to_owned(), "-".to_owned()],
+    };
+    [model.model_id.clone(), kind, role, breaker.to_owned()]
+        .into_iter()
+        .chain(scores(model.cpu))
+        .chain(scores(model.memory))
+        .collect()
+}
+
+fn render(list: &ListModelsResponse) -> String {
+    let header =
+        ["model", "kind", "role", "breaker", "CPU coverage", "CPU loss", "memory coverage", "memory loss"];
+    let since = list
+        .compared_since
+        .as_ref()
+        .map_or(String::new(), |time| format!(" since {}", Slot::containing(unix_millis(time))));
+    format!(
+        "{}\n\nScored on the same slots{since}, fading over a week. Lower loss is better.\n",
+        columns(&header, 4, list.models.iter().map(row))
+    )
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut admin = args.client.admin().await?;
+    let list = match args.action.unwrap_or(Action::List) {
+        Action::List => admin.list_models(v1::ListModelsRequest {}).await,
+        Action::Add { id, kind, quantile, learning_rate } => {
+            admin
+                .add_model(v1::AddModelRequest {
+                    model_id: id,
+                    kind: kind.to_string(),
+                    quantile,
+                    learning_rate,
+                })
+                .await
+        }
+        Action::Canary { id, share } => admin.set_canary(v1::SetCanaryRequest { model_id: id, share }).await,
+        Action::Promote { id } => admin.promote_model(v1::PromoteModelRequest { model_id: id }).await,
+        Action::Rollback => admin.roll_back_model(v1::RollBackModelRequest {}).await,
+        Action::Remove { id } => admin.remove_model(v1::RemoveModelRequest { model_id: id }).await,
+    };
+    let list = list.map_err(refusal)?.into_inner();
+    if args.json { output::print_json(&list) } else { output::print(&render(&list)) }
+}

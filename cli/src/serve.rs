@@ -1,0 +1,75 @@
+//! `tidemark serve`
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use tidemark_history::History;
+
+use crate::args::{FileArgs, ServiceArgs};
+use crate::{output, process};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Learn these files first, as `backtest` reads them. Slots already in --data are skipped
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    history: Vec<PathBuf>,
+    #[command(flatten)]
+    service: ServiceArgs,
+    #[command(flatten)]
+    reading: FileArgs,
+}
+
+/// Learns the history, and only then listens: a port that is open has its forecasts.
+pub async fn serve(
+    service: &ServiceArgs,
+    history: Option<History>,
+    example: Option<&str>,
+) -> anyhow::Result<()> {
+    let handle = tidemark_predictor::start(service.config())?;
+    let (asked, learned) = (service.config().settings, handle.snapshot().settings());
+    if asked.quantile != learned.quantile {
+        tracing::warn!(
+            "the stored model keeps its quantile of {}; for another, use `tidemark model add --quantile`",
+            learned.quantile
+        );
+    }
+    if let Some(history) = history {
+        history.notes().iter().for_each(|note| tracing::warn!(note, "reading the history"));
+        let taken = handle.replay(&history).await.map_err(crate::args::refusal)?;
+        tracing::info!(slots = taken.accepted, known_already = taken.late, "learned the history");
+        if taken.over_limit > 0 {
+            tracing::warn!(
+                "{} slots are left out: the limit of {} namespaces is reached; see --max-namespaces",
+                taken.over_limit,
+                asked.max_namespaces
+            );
+        }
+    }
+    let served = async {
+        let (termination, server) = (process::termination()?, service.bind()?);
+        let (grpc, http) = server.addresses()?;
+        let url = format!("{}://{http}", if service.tls().is_some() { "https" } else { "http" });
+        if !(grpc.ip().is_loopback() && http.ip().is_loopback())
+            && service.tls().is_none_or(|tls| tls.client_ca.is_none())
+        {
+            tracing::warn!(
+                "whoever can reach these ports can read, teach and change models; see --tls-client-ca"
+            );
+        }
+        tracing::info!(%grpc, http = %url, namespaces = handle.snapshot().names().count(), "listening");
+        if let Some(namespace) = example {
+            let call = format!("curl -d '{{\"namespace\": \"{namespace}\"}}' {url}/v1/predict");
+            output::tell(&format!(
+                "\nServing until Ctrl-C. Open {url}/ or try:\n  {call}\n  tidemark predict {namespace} --explain --server {grpc}"
+            ));
+        }
+        anyhow::Ok(server.run(&handle, termination).await?)
+    };
+    let served = served.await;
+    served.and(handle.stop().await.context("the last checkpoint was not written"))
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let history = (!args.history.is_empty()).then(|| args.reading.read(&args.history)).transpose()?;
+    serve(&args.service, history, None).await
+}

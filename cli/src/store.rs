@@ -1,0 +1,83 @@
+//! `tidemark store`
+
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use tidemark_predictor::offline::{self, Stored};
+use tidemark_proto::v1::BackupRequest;
+
+use crate::args::{ClientArgs, refusal};
+use crate::output::{self, OutputFile};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Write a running service's models, history and audit log to one file
+    Backup {
+        file: PathBuf,
+        /// Read this data directory, whose service is stopped, in place of asking a service
+        #[arg(long, value_name = "DIR")]
+        data: Option<PathBuf>,
+        #[command(flatten)]
+        client: ClientArgs,
+    },
+    /// Make a backup the store of a stopped service. The store that was there is kept beside it
+    Restore {
+        file: PathBuf,
+        #[arg(long, value_name = "DIR")]
+        data: PathBuf,
+    },
+    /// Write a stopped service's 8 days of history as CSV, for `backtest`
+    Export {
+        file: PathBuf,
+        #[arg(long, value_name = "DIR")]
+        data: PathBuf,
+    },
+}
+
+async fn download(client: &ClientArgs, file: &Path) -> anyhow::Result<()> {
+    let (output, mut admin) = (OutputFile::create(file)?, client.admin().await?);
+    let (mut pieces, mut written) =
+        (admin.backup(BackupRequest {}).await.map_err(refusal)?.into_inner(), Ok(()));
+    while written.is_ok()
+        && let Some(piece) = pieces.message().await.map_err(refusal)?
+    {
+        written = output.file().write_all(&piece.data);
+    }
+    output.finish(written)
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let done = match args.action {
+        Action::Backup { file, data, client } => {
+            match data.as_deref().map(Stored::open).transpose()? {
+                Some(stored) => {
+                    OutputFile::create(&file)?.write(|file| stored.back_up(BufWriter::new(file)))?
+                }
+                None => download(&client, &file).await?,
+            }
+            format!("wrote {}", file.display())
+        }
+        Action::Restore { file, data } => {
+            let (namespaces, replaced) = offline::restore(&file, &data)?;
+            let kept = replaced
+                .map_or(String::new(), |kept| format!("; the store before it is in {}", kept.display()));
+            format!("restored {namespaces} namespaces into {}{kept}", data.display())
+        }
+        Action::Export { file, data } => {
+            let history = Stored::open(&data)?
+                .history()
+                .with_context(|| format!("cannot read the history in {}", data.display()))?;
+            OutputFile::create(&file)?.write(|file| tidemark_history::write_csv(&history, file))?;
+            format!("wrote {} namespaces to {}", history.namespaces().len(), file.display())
+        }
+    };
+    output::tell(&done);
+    Ok(())
+}

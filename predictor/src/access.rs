@@ -1,0 +1,129 @@
+//! Who is calling, and what they may do. Without an [`Access`], everyone may do everything.
+
+use std::any::Any;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::net::SocketAddr;
+use std::sync::{Arc, LazyLock};
+
+use async_trait::async_trait;
+use axum::extract::ConnectInfo;
+use axum::http::{Extensions, HeaderMap, header};
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use tonic::Status;
+
+use crate::Handle;
+use crate::guard::limiter::Key;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right<'a> {
+    /// One namespace's forecasts and audit records.
+    Read(&'a str),
+    ReadAll,
+    /// Teach samples.
+    Observe,
+    ManageModels,
+    Backup,
+}
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    /// For the audit log.
+    pub name: String,
+    /// Callers with the same tenant have one share of the rate limit between them.
+    pub tenant: String,
+    /// Whatever [`Access::authorize`] needs to know of them.
+    pub identity: Arc<dyn Any + Send + Sync>,
+}
+
+/// Errors are UNAUTHENTICATED, PERMISSION_DENIED, or UNAVAILABLE when there is no telling.
+#[async_trait]
+pub trait Access: Send + Sync {
+    async fn authenticate(&self, token: &str) -> Result<Caller, Status>;
+    async fn authorize(&self, caller: &Caller, right: Right<'_>) -> Result<(), Status>;
+}
+
+fn hash(value: impl Hash) -> u64 {
+    static STATE: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    STATE.hash_one(value)
+}
+
+/// What a request says of its sender.
+#[derive(Clone, Debug)]
+pub struct Sender {
+    token: Option<String>,
+    peer: Option<SocketAddr>,
+    label: Option<u64>,
+}
+
+/// A browser can send a token only as the password of basic authentication.
+fn token(authorization: &str) -> Option<String> {
+    let (scheme, value) = authorization.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("basic") {
+        let pair = String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
+        return Some(pair.split_once(':')?.1.trim().to_owned());
+    }
+    scheme.eq_ignore_ascii_case("bearer").then(|| value.trim().to_owned())
+}
+
+impl Sender {
+    pub fn new(headers: &HeaderMap, extensions: &Extensions) -> Self {
+        Self {
+            token: headers.get(header::AUTHORIZATION).and_then(|value| token(value.to_str().ok()?)),
+            peer: extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.0),
+            label: headers.get("x-tidemark-caller").map(hash),
+        }
+    }
+
+    pub fn of<T>(request: &tonic::Request<T>) -> Self {
+        Self::new(request.metadata().as_ref(), request.extensions())
+    }
+
+    pub(crate) fn has_token(&self) -> bool {
+        self.token.is_some()
+    }
+}
+
+/// A sender whose token, where one is needed, was accepted.
+pub struct Session {
+    known: Option<(Arc<dyn Access>, Caller)>,
+    peer: Option<SocketAddr>,
+    pub(crate) key: Key,
+}
+
+impl Handle {
+    pub async fn authenticate(&self, sender: &Sender) -> Result<Session, Status> {
+        let peer = sender.peer;
+        let Some(access) = &self.config.access else {
+            let host = hash(peer.map(|peer| peer.ip()));
+            let caller = sender.label.map_or_else(|| hash(peer), |label| label ^ host);
+            return Ok(Session { known: None, peer, key: Key { group: host, caller } });
+        };
+        let missing = || Status::unauthenticated("send a Kubernetes token as `authorization: Bearer TOKEN`");
+        let caller = access.authenticate(sender.token.as_deref().ok_or_else(missing)?).await?;
+        let key = Key { group: hash(&caller.tenant), caller: hash(&caller.name) };
+        Ok(Session { known: Some((access.clone(), caller)), peer, key })
+    }
+
+    pub async fn authorize(&self, sender: &Sender, right: Right<'_>) -> Result<Session, Status> {
+        let session = self.authenticate(sender).await?;
+        session.require(right).await.map(|()| session)
+    }
+}
+
+impl Session {
+    pub async fn require(&self, right: Right<'_>) -> Result<(), Status> {
+        match &self.known {
+            Some((access, caller)) => access.authorize(caller, right).await,
+            None => Ok(()),
+        }
+    }
+
+    pub fn actor(&self) -> String {
+        match (&self.known, self.peer) {
+            (Some((_, caller)), _) => caller.name.clone(),
+            (None, Some(peer)) => peer.ip().to_string(),
+            (None, None) => "unknown".to_owned(),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! From a snapshot's entry to the answer on the wire.
+
+use async_trait::async_trait;
+use tidemark_engine::{Forecast, ResourceOutlook};
+use tidemark_features::{Features, PerResource, Resource, Slot, layout};
+use tidemark_model::{Kind, Linear};
+use tidemark_policy::{quota, ratio};
+use tidemark_proto::timestamp;
+use tidemark_proto::v1::{self, Driver, Horizon, PredictResponse, ResourceForecast, Source};
+
+use super::tensor;
+use crate::learn::snapshot::Served;
+use crate::{Entry, Reason};
+
+/// A call that has passed validation.
+pub struct Question<'a> {
+    pub(crate) entry: Option<&'a Entry>,
+    pub(crate) model: &'a Served,
+    /// The model's place in the registry.
+    pub(crate) index: usize,
+    pub(crate) horizon: Horizon,
+    pub(crate) explain: bool,
+    pub(crate) what_if: Option<&'a PerResource<Features>>,
+    pub(crate) now: Slot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// Counts toward opening the breaker.
+    Model,
+    /// Comes of one namespace's data, and says nothing of the model.
+    Input,
+}
+
+/// What the timeout and the breaker guard.
+#[async_trait]
+pub trait Inference: Send + Sync {
+    async fn infer(&self, question: &Question<'_>) -> Result<PredictResponse, Failure>;
+}
+
+/// Reads the forecast that the learner has published.
+pub struct FromSnapshot;
+
+#[async_trait]
+impl Inference for FromSnapshot {
+    async fn infer(&self, question: &Question<'_>) -> Result<PredictResponse, Failure> {
+        question.by_model()
+    }
+}
+
+fn wire(reason: impl Into<Reason>) -> Option<v1::Reason> {
+    let Reason { code, text } = reason.into();
+    Some(v1::Reason { code, text })
+}
+
+fn drivers(linear: &Linear, features: &Features, bound: f64) -> Vec<Driver> {
+    let driver = |name: &str, value: f32, contribution: f64| Driver {
+        feature: name.to_owned(),
+        value: value.into(),
+        contribution,
+    };
+    let terms = layout().zip(features.values).zip(linear.contributions(features));
+    let mut drivers: Vec<Driver> = terms
+        .filter(|(_, part)| *part != 0.0)
+        .map(|(((name, _), value), part)| driver(name, value, part))
+        .collect();
+    drivers.push(driver("base", features.base, features.base.into()));
+    let rest = bound - drivers.iter().map(|driver| driver.contribution).sum::<f64>();
+    if rest.abs() > 1e-6 * bound {
+        drivers.push(driver("guard", 0.0, rest));
+    }
+    drivers.sort_by(|a, b| b.contribution.abs().total_cmp(&a.contribution.abs()));
+    drivers
+}
+
+impl Question<'_> {
+    pub fn model_id(&self) -> &str {
+        &self.model.info.id
+    }
+
+    fn known(&self, resource: Resource) -> Option<&ResourceOutlook> {
+        self.entry?.outlook.as_ref()?.resources[resource].as_ref()
+    }
+
+    /// An answer with this bound and quota, and all that the namespace adds to it.
+    fn forecast(
+        &self,
+        resource: Resource,
+        bound: Option<f64>,
+        quota: f64,
+        reason: Reason,
+    ) -> ResourceForecast {
+        let known = self.known(resource);
+        let (ratio, ratio_reason) = match self.entry.and_then(|entry| entry.decided(resource)) {
+            Some(decided) => (decided.ratio, wire(decided.ratio_reason.clone())),
+            None => {
+                let ratio::Decision { ratio, reason } =
+                    known.map(|known| known.ratio(self.now)).unwrap_or_default();
+                (ratio, wire(reason))
+            }
+        };
+        ResourceForecast {
+            bound,
+            quota,
+            ratio,
+            quota_reason: wire(reason),
+            ratio_reason,
+            warming_up: known.is_none_or(|known| !known.warm),
+            stale: known.is_some_and(|known| known.is_stale(self.now)),
+            risk: known.map_or(0, |known| known.risk.level().into()),
+            drivers: Vec::new(),
+        }
+    }
+
+    /// `in_force`: whether a controller's decision, if there is one, speaks for this forecast.
+    fn published(&self, resource: Resource, forecast: &Forecast, in_force: bool) -> ResourceForecast {
+        let (day, decided) =
+            (self.horizon == Horizon::Day, self.entry.and_then(|entry| entry.decided(resource)));
+        let (quota, reason) = match decided.filter(|_| in_force) {
+            _ if day => (forecast.day_want.0, forecast.day_want.1.into()),
+            Some(decided) => (decided.quota, decided.quota_reason.clone()),
+            None => (forecast.quota.quota, forecast.quota.reason.into()),
+        };
+        let mut answer = self.forecast(
+            resource,
+            forecast.bounds.map(|bounds| if day { bounds.day } else { bounds.hour }),
+            quota,
+            reason,
+        );
+        if self.explain
+            && let (Some(linear), Some(bounds)) = (&forecast.linear, forecast.bounds)
+            && let Some(features) = self.known(resource).and_then(|known| known.features.as_ref())
+        {
+            answer.drivers = drivers(linear, features, bounds.hour);
+        }
+        answer
+    }
+
+    fn imagined(&self, resource: Resource, features: &Features) -> Option<ResourceForecast> {
+        let known = self.known(resource);
+        let own = known.and_then(|known| known.by_model.get(self.index)?.linear.as_deref());
+        let linear = own.or(self.model.linear[resource].as_ref())?;
+        let bound = linear.bound(features);
+        let inputs = quota::Inputs {
+            usage_bound: Some(bound),
+            demand_bound: known.and_then(|known| known.demand_bound),
+            declared: known.and_then(|known| known.declared),
+            warm: true,
+            ..quota::Inputs::default()
+        };
+        let (quota, reason) = quota::want(resource, &inputs);
+        let drivers = if self.explain { drivers(linear, features, bound) } else { Vec::new() };
+        Some(ResourceForecast { drivers, ..self.forecast(resource, Some(bound), quota, reason.into()) })
+    }
+
+    fn response(
+        &self,
+        model_id: &str,
+        source: Source,
+        forecast: impl FnMut(Resource) -> Option<ResourceForecast>,
+    ) -> PredictResponse {
+        let (outlook, PerResource { cpu, memory }) =
+            (self.entry.and_then(|entry| entry.outlook.as_ref()), PerResource::from_fn(forecast));
+        let features =
+            |resource: Resource| self.known(resource).and_then(|known| known.features).unwrap_or_default();
+        let tensor =
+            || tensor::encode(&self.what_if.copied().unwrap_or_else(|| PerResource::from_fn(features)));
+        PredictResponse {
+            namespace: outlook.map_or_else(String::new, |outlook| (*outlook.name).to_owned()),
+            model_id: model_id.to_owned(),
+            source: source.into(),
+            cpu,
+            memory,
+            horizon: self.horizon.into(),
+            as_of: outlook.map(|outlook| timestamp(outlook.slot.unix_millis())),
+            input_tensor: if self.explain { tensor() } else { Vec::new() },
+        }
+    }
+
+    pub(crate) fn by_model(&self) -> Result<PredictResponse, Failure> {
+        let routed = self
+            .entry
+            .and_then(|entry| entry.outlook.as_ref())
+            .is_some_and(|outlook| outlook.routed == self.index);
+        let answer = self.response(self.model_id(), Source::Model, |resource| match self.what_if {
+            Some(features) => self.imagined(resource, &features[resource]),
+            None => Some(self.published(resource, self.known(resource)?.by_model.get(self.index)?, routed)),
+        });
+        let sound =
+            |forecast: &ResourceForecast| (forecast.bound.unwrap_or(0.0) + forecast.quota).is_finite();
+        if answer.cpu.iter().chain(&answer.memory).all(sound) {
+            return Ok(answer);
+        }
+        let mut shared = self.model.linear.iter().filter_map(|(_, linear)| linear.as_ref());
+        let broken = shared
+            .any(|linear| !linear.contributions(&Features::default()).iter().all(|part| part.is_finite()));
+        Err(if broken { Failure::Model } else { Failure::Input })
+    }
+
+    /// By the daily-max rule.
+    pub(crate) fn by_fallback(&self) -> PredictResponse {
+        self.response(Kind::DailyMax.name(), Source::Fallback, |resource| match self.what_if {
+            Some(features) => {
+                let bound = quota::HEADROOM * f64::from(features[resource].scale);
+                Some(self.forecast(
+                    resource,
+                    Some(bound),
+                    quota::HEADROOM * bound,
+                    quota::Reason::UsageBound.into(),
+                ))
+            }
+            None => Some(self.published(resource, &self.known(resource)?.fallback, true)),
+        })
+    }
+}
