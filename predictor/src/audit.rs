@@ -75,7 +75,7 @@ impl Log {
         }
         let unsaved = self.unsaved.as_mut()?;
         // One that never reached the disk need not be deleted there.
-        (!unsaved.remove(&id)).then(|| drop(unsaved.insert(id)))
+        (!unsaved.remove(&id) && unsaved.insert(id)).then_some(())
     }
 
     pub fn get(&self, id: u128) -> Option<&Arc<Record>> {

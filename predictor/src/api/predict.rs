@@ -85,7 +85,9 @@ impl Handle {
                 .position(|model| model.info.role == tidemark_engine::Role::Active)
                 .unwrap_or(0),
             None => {
-                return Err(Status::not_found(format!("there are no samples of the namespace {namespace:?}")));
+                return Err(Status::not_found(format!(
+                    "there are no samples of the namespace {namespace:?}"
+                )));
             }
         };
         let index = asked.unwrap_or(routed);

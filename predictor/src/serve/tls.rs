@@ -26,13 +26,11 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
 
 impl Tls {
     pub(super) fn load(&self) -> Result<Arc<ServerConfig>, String> {
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier = match &self.client_ca {
             Some(path) => {
                 let mut roots = RootCertStore::empty();
                 roots.add_parsable_certificates(certificates(path)?);
-                let verifier =
-                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build();
+                let verifier = WebPkiClientVerifier::builder(roots.into()).build();
                 verifier.map_err(|error| format!("{}: {error}", path.display()))?
             }
             None => WebPkiClientVerifier::no_client_auth(),
@@ -40,9 +38,10 @@ impl Tls {
         let chain = certificates(&self.certificate)?;
         let key = PrivateKeyDer::from_pem_file(&self.key)
             .map_err(|error| format!("{} holds no usable PEM key: {error}", self.key.display()))?;
-        let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let mut config = builder
-            .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key))
+
+        let mut config = ServerConfig::builder()
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, key)
             .map_err(|error| {
                 format!(
                     "{} and {} are not a certificate and its key: {error}",
