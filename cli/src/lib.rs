@@ -1,14 +1,25 @@
 //! Arguments and wiring. Each command is a module with its `Args` and a `run`.
 
+mod agent;
 mod args;
+mod audit;
 mod backtest;
+mod cluster;
 mod demo;
+mod doctor;
 mod model;
+mod operator;
 mod output;
+mod pause;
 mod predict;
+mod preview;
 mod process;
+mod restore;
+mod savings;
 mod serve;
+mod status;
 mod store;
+mod uninstall;
 
 use std::process::ExitCode;
 
@@ -37,6 +48,30 @@ enum Command {
     Backtest(backtest::Args),
     /// Serve forecasts without a cluster
     Serve(serve::Args),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// Learn from the cluster of the usual kubeconfig, and keep its quotas, Pods and nodes
+    Operator(Box<operator::Args>),
+    /// Report one node's usage to the operator, and throttle on its orders
+    Agent(agent::Args),
+    /// Show manifests' Pods as they would be admitted, with no cluster
+    Preview(preview::Args),
+    /// Show each namespace's quota and ratio in a cluster, and why
+    Status(status::Args),
+    /// Report what was declared, admitted and used, in hours and money
+    Savings(savings::Args),
+    /// Read the audit log of a running service
+    Audit(audit::Args),
+    /// Check that a cluster is fit for Tidemark, and say how to fix what is not
+    Doctor(doctor::Args),
+    /// Stop all enforcement at once
+    Pause(args::ClusterArgs),
+    /// Start enforcement again
+    Resume(args::ClusterArgs),
+    /// Give shrunk Pods their declared requests back
+    Restore(restore::Args),
+    /// Undo everything that Tidemark has done to a cluster
+    Uninstall(uninstall::Args),
     /// Ask a running service for a namespace's forecast
     Predict(predict::Args),
     /// Compare, add, promote and roll back a running service's models
@@ -52,6 +87,20 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo(args) => demo::run(args).await,
         Command::Backtest(args) => backtest::run(args).await,
         Command::Serve(args) => serve::run(args).await,
+        Command::Crds => {
+            output::print(&tidemark_cluster::crd::yaml().map_err(|error| anyhow::anyhow!("{error}"))?)
+        }
+        Command::Operator(args) => operator::run(*args).await,
+        Command::Agent(args) => agent::run(args).await,
+        Command::Preview(args) => preview::run(args),
+        Command::Status(args) => status::run(args).await,
+        Command::Savings(args) => savings::run(args).await,
+        Command::Audit(args) => audit::run(args).await,
+        Command::Doctor(args) => doctor::run(args).await,
+        Command::Pause(args) => pause::set(args, true).await,
+        Command::Resume(args) => pause::set(args, false).await,
+        Command::Restore(args) => restore::run(args).await,
+        Command::Uninstall(args) => uninstall::run(args).await,
         Command::Predict(args) => predict::run(args).await,
         Command::Model(args) => model::run(args).await,
         Command::Store(args) => store::run(args).await,

@@ -28,6 +28,17 @@ pub struct Subject {
 }
 
 impl Subject {
+    /// An object of a kind that is known only by name, such as a Pod's owner.
+    pub fn named(api_version: &str, kind: &str, namespace: &str, name: &str, uid: &str) -> Self {
+        Self {
+            api_version: api_version.into(),
+            kind: kind.into(),
+            namespace: Some(namespace.into()),
+            name: name.into(),
+            uid: Some(uid.into()),
+        }
+    }
+
     pub fn new<K: Resource<DynamicType = ()>>(
         namespace: Option<&str>,
         name: &str,

@@ -16,7 +16,8 @@ use kube::runtime::watcher::Event;
 pub use namespace::{Forecast, Namespace, Table};
 pub use nodes::Bound;
 
-use crate::names::SYSTEM_NAMESPACES;
+use crate::crd::Mode;
+use crate::names::{PAUSED, SYSTEM_NAMESPACES};
 use crate::slim::{Name, Node, NodeRules, Policy, Pool};
 
 /// How far one kind's watch has come.
@@ -131,6 +132,17 @@ impl Index {
 
     pub fn is_system(&self, namespace: &str) -> bool {
         namespace == self.own_namespace || SYSTEM_NAMESPACES.contains(&namespace)
+    }
+
+    /// Whether `tidemark pause` has stopped all enforcement.
+    pub fn is_paused(&self) -> bool {
+        let own = self.namespace(&self.own_namespace).and_then(|namespace| namespace.meta.as_ref());
+        own.is_some_and(|meta| meta.annotations.contains_key(PAUSED))
+    }
+
+    /// The mode in force for a policy that states `stated`. Act on this, never on the policy's own.
+    pub fn mode(&self, stated: Mode) -> Mode {
+        if self.is_paused() { Mode::Observe } else { stated }
     }
 
     /// Every policy that selects a namespace, by name.

@@ -36,6 +36,14 @@ pub const WEBHOOK: &str = "tidemark-webhook";
 pub const WOKEN_AT: &str = "tidemark.io/woken-at";
 /// Annotation on the Lease: where followers reach the leader.
 pub const PEER_ADDRESS: &str = "tidemark.io/peer-address";
+/// Annotation on a managed quota: an admin's floor or pin, signed by Tidemark.
+pub const OVERRIDE: &str = "tidemark.io/override";
+/// Annotation on Tidemark's own namespace. While it is there, every policy acts as Observe.
+pub const PAUSED: &str = "tidemark.io/paused";
+/// Of the Secret that the replicas share, and of the Lease on which they count each other.
+pub const REPLICAS: &str = "tidemark-replicas";
+/// Where an operator outside the cluster keeps its Lease and Secrets.
+pub const DEFAULT_NAMESPACE: &str = "tidemark-system";
 /// No policy selects these.
 pub const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
 

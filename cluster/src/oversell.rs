@@ -89,6 +89,7 @@ pub fn floors(namespace: &Namespace) -> Floors {
 }
 
 /// The nodes that a Pod could land on.
+#[derive(Default)]
 pub struct Landing<'a> {
     nodes: Vec<&'a Node>,
     node_selector: Option<&'a Labels>,
@@ -118,15 +119,17 @@ impl<'a> Landing<'a> {
     }
 }
 
-/// The ratios for a Pod of this namespace, whatever the policy's mode.
+/// The ratios for a Pod of this namespace, whatever the policy's mode. `now` is in Unix seconds.
 pub fn grants(
+    index: &Index,
+    now: i64,
     policy: &Policy,
     namespace: &Namespace,
     landing: &Landing,
     learned: PerResource<f64>,
 ) -> PerResource<Grant> {
     let pool = policy.spec.oversell.node_pools.iter().find(|pool| landing.is_within(pool));
-    let caps = policy.ratio_caps();
+    let caps = index.stepped_caps(policy.ratio_caps(), now);
     PerResource::from_fn(|resource: Resource| {
         let label = namespace.meta.as_ref().and_then(|meta| meta.labels.get(ratio_label(resource)));
         let offer = Offer {

@@ -69,6 +69,27 @@ impl Usage {
     }
 }
 
+/// Each node's usage, with when it was measured.
+pub async fn of_nodes(client: &Client) -> kube::Result<Vec<(String, i64, Used)>> {
+    #[derive(Deserialize)]
+    struct List {
+        items: Vec<NodeMetrics>,
+    }
+    #[derive(Deserialize)]
+    struct NodeMetrics {
+        metadata: kube::api::ObjectMeta,
+        timestamp: Option<Time>,
+        usage: Option<PerResource<Option<String>>>,
+    }
+    let request = http::Request::get("/apis/metrics.k8s.io/v1beta1/nodes").body(Vec::new());
+    let list: List = client.request(request.map_err(kube::Error::HttpError)?).await?;
+    let parse = |node: NodeMetrics| {
+        let (name, used) = ContainerMetrics { name: node.metadata.name?, usage: node.usage }.parse()?;
+        Some((name, node.timestamp?.0.as_second(), used))
+    };
+    Ok(list.items.into_iter().filter_map(parse).collect())
+}
+
 #[derive(Deserialize)]
 struct MetricsList {
     items: Vec<PodMetrics>,

@@ -15,7 +15,9 @@ pub enum Source {
     NamespaceLabel,
     /// The label is no number, so what its author meant is in doubt.
     UnreadableLabel,
+    /// Only in a preview, as is `Assumed`.
     Flag,
+    Assumed,
 }
 
 /// What lowered a ratio.
@@ -80,6 +82,7 @@ impl fmt::Display for Grant {
             Source::NamespaceLabel => "pinned by the namespace's label",
             Source::UnreadableLabel => "since the namespace's ratio label is not a number",
             Source::Flag => "as given",
+            Source::Assumed => "assumed to be at the cap",
         };
         let capped = match self.capped {
             None => "",

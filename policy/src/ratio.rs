@@ -37,6 +37,17 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub const ALL: [Self; 8] = [
+        Self::WeekPeak,
+        Self::Cap,
+        Self::NoRoom,
+        Self::WarmingUp,
+        Self::NoRequests,
+        Self::SevereRisk,
+        Self::Distress,
+        Self::StaleUsage,
+    ];
+
     /// A stable name, as for an Event.
     pub fn code(self) -> &'static str {
         self.texts().0

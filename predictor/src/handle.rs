@@ -296,6 +296,11 @@ impl Handle {
         }
     }
 
+    /// Ends when the service begins to stop.
+    pub fn stopped(&self) -> impl Future<Output = ()> + use<> {
+        self.stopping.clone().cancelled_owned()
+    }
+
     pub fn is_leader(&self) -> bool {
         *self.role.borrow() == Role::Leader
     }

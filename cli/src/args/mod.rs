@@ -1,6 +1,7 @@
 //! Flags that several commands share.
 
 mod client;
+mod cluster;
 mod history;
 mod service;
 mod settings;
@@ -8,6 +9,7 @@ mod settings;
 use std::time::Duration;
 
 pub use self::client::{ClientArgs, refusal};
+pub use self::cluster::ClusterArgs;
 pub use self::history::{FileArgs, PrometheusArgs, RangeArgs};
 pub use self::service::ServiceArgs;
 pub use self::settings::SettingsArgs;

@@ -22,6 +22,44 @@ pub struct NodePoolSpec {
     pub memory: Option<f64>,
 }
 
+/// What became of an edit of the managed quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EditOutcome {
+    Accepted,
+    Pinned,
+    Released,
+    RolledBack,
+    Refused,
+    Forbidden,
+    Deleted,
+    /// It was made without the webhook's verdict, and the controller undid it.
+    Reverted,
+}
+
+impl EditOutcome {
+    pub const ALL: [Self; 8] = [
+        Self::Accepted,
+        Self::Pinned,
+        Self::Released,
+        Self::RolledBack,
+        Self::Refused,
+        Self::Forbidden,
+        Self::Deleted,
+        Self::Reverted,
+    ];
+
+    /// In `status.edits`, and in metrics.
+    pub fn key(self) -> &'static str {
+        ["accepted", "pinned", "released", "rolledBack", "refused", "forbidden", "deleted", "reverted"]
+            [self as usize]
+    }
+
+    /// The reason of its Event, and the action of its audit record: `QuotaEditRolledBack`.
+    pub fn reason(self) -> String {
+        format!("QuotaEdit{self:?}")
+    }
+}
+
 /// The last edit of the managed quota that had one outcome.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -35,6 +73,25 @@ pub struct EditStatus {
     pub message: String,
     /// How often in a row this editor has asked for these values, each within an hour of the last.
     pub count: u32,
+}
+
+impl EditStatus {
+    pub fn at(&self) -> Option<jiff::Timestamp> {
+        self.time.parse().ok()
+    }
+
+    /// Whether the editor acts like a tool that keeps putting its own values back.
+    pub fn is_contesting(&self) -> bool {
+        self.count >= 3
+    }
+
+    pub fn contest(&self) -> String {
+        format!(
+            "{} has made the same edit {} times in a row. If it is a GitOps tool, take the CPU and memory \
+             requests of this quota out of Git, or have the tool ignore them.",
+            self.editor, self.count
+        )
+    }
 }
 
 /// How much of a namespace's declared requests may be shrunk. It is the same in every mode.

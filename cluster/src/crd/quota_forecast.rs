@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidemark_features::Resource;
 
-use super::{Condition, Mode, ResourceAmounts};
+use super::{Condition, Mode};
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -68,8 +68,8 @@ pub struct QuotaForecastStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// The last edit of the managed quota with each outcome: accepted, pinned, rolledBack, refused,
-    /// forbidden, deleted or reverted.
+    /// The last edit of the managed quota with each outcome: accepted, pinned, released, rolledBack,
+    /// refused, forbidden, deleted or reverted.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub edits: BTreeMap<String, super::EditStatus>,
     /// What the next decision needs of the last ones, as versioned JSON. Not an interface.
@@ -93,9 +93,9 @@ impl QuotaForecastStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Adopted {
     pub name: String,
-    /// Its limits on requests. One that is absent here was absent there.
+    /// Its limits on CPU and memory requests, by key. One that is absent here was absent there.
     #[serde(default)]
-    pub original: ResourceAmounts,
+    pub original: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -72,6 +72,20 @@ impl Index {
         })
     }
 
+    /// The declared requests of the scheduled Pods beyond the nodes' real allocatable: what would not fit
+    /// without Tidemark.
+    pub fn shortfall(&self) -> Amounts {
+        let (mut declared, mut real) = (Amounts::default(), Amounts::default());
+        for (name, node) in &self.nodes {
+            let (bound, own) = (self.bound(name), node.real());
+            for resource in Resource::ALL {
+                declared[resource] += bound.declared[resource];
+                real[resource] += own[resource];
+            }
+        }
+        Amounts::from_fn(|resource| declared[resource].max(real[resource]) - real[resource])
+    }
+
     /// The load of the node's Pods that a measurement from `measured_at` does not show yet.
     pub fn just_placed(&self, node: &str, measured_at: i64, limits: &Thresholds) -> Load {
         let pods = self.seats(node).iter().map(|seat| (seat.bound_at, load(seat.shape.admitted)));
@@ -90,7 +104,18 @@ impl Index {
 
     /// Whether a NodePolicy's decisions are carried out. Everything that acts on a node asks here.
     pub fn enforces_on_nodes(&self, rules: &NodeRules) -> bool {
-        rules.spec.mode == Mode::Enforce && rules.thresholds.is_ok()
+        self.mode(rules.spec.mode) == Mode::Enforce && rules.thresholds.is_ok()
+    }
+
+    /// Whether new Pods are steered away from any node's heat.
+    pub fn steers(&self) -> bool {
+        self.node_policies.values().any(|rules| rules.spec.steering.enabled && self.enforces_on_nodes(rules))
+    }
+
+    /// Whether any node is oversold, or is to be.
+    pub fn inflates(&self) -> bool {
+        self.node_policies.values().any(|rules| rules.spec.oversell.enabled && self.enforces_on_nodes(rules))
+            || self.nodes.values().any(|node| node.inflation != Default::default())
     }
 
     /// `caps` on ratios, stepped down while the cluster is under pressure and until it has recovered.

@@ -5,6 +5,7 @@ pub mod answer;
 mod audit;
 mod observe;
 mod predict;
+mod savings;
 mod tensor;
 pub mod watch;
 

@@ -66,6 +66,10 @@ impl PredictionService for Grpc {
         self.call("DescribeTensor", request, Handle::describe_tensor).await
     }
 
+    async fn get_savings(&self, request: Request<GetSavingsRequest>) -> Reply<GetSavingsResponse> {
+        self.call("GetSavings", request, Handle::get_savings).await
+    }
+
     async fn list_audit(&self, request: Request<ListAuditRequest>) -> Reply<ListAuditResponse> {
         self.call("ListAudit", request, Handle::list_audit).await
     }

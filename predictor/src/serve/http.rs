@@ -166,6 +166,10 @@ pub fn router(handle: &Handle) -> Router {
             "/v1/tensor",
             route(any, "DescribeTensor", |h, s, m| async move { h.describe_tensor(s, m).await }, json),
         )
+        .route(
+            "/v1/savings",
+            route(any, "GetSavings", |h, s, m| async move { h.get_savings(s, m).await }, json),
+        )
         .route("/v1/audit", route(any, "ListAudit", |h, s, m| async move { h.list_audit(s, m).await }, json))
         .route(
             "/v1/models",
@@ -192,6 +196,8 @@ pub fn router(handle: &Handle) -> Router {
             route(post, "RemoveModel", |h, s, m| async move { h.remove_model(s, m).await }, json),
         )
         .route("/v1/backup", route(post, "Backup", |h, s, m| async move { h.backup(s, m).await }, file))
+        .route("/", get(super::status::overview))
+        .route("/namespaces/{name}", get(super::status::namespace))
         .route("/metrics", get(metrics))
         .route("/healthz", get(move |State(handle): State<Handle>| async move { probe(dead(&handle)) }))
         .route("/readyz", get(|State(handle): State<Handle>| async move { probe(handle.unready()) }))

@@ -2,6 +2,7 @@
 
 mod grpc;
 mod http;
+mod status;
 mod tls;
 
 use std::io;
@@ -14,7 +15,7 @@ use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use tonic::service::Routes;
 
 pub use self::http::http_error;
-pub use self::tls::Tls;
+pub use self::tls::{Tls, tls_provider};
 use crate::Handle;
 
 /// How long calls that are under way get to finish.

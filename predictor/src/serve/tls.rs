@@ -24,13 +24,23 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     if all.is_empty() { Err(format!("{} holds no PEM certificate", path.display())) } else { Ok(all) }
 }
 
+/// The cryptography of every server. The Kubernetes, gRPC and HTTP clients use the same.
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but aws-lc-rs would add a large C build"
+)]
+pub fn tls_provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 impl Tls {
     pub(super) fn load(&self) -> Result<Arc<ServerConfig>, String> {
         let verifier = match &self.client_ca {
             Some(path) => {
                 let mut roots = RootCertStore::empty();
                 roots.add_parsable_certificates(certificates(path)?);
-                let verifier = WebPkiClientVerifier::builder(roots.into()).build();
+                let verifier =
+                    WebPkiClientVerifier::builder_with_provider(roots.into(), tls_provider()).build();
                 verifier.map_err(|error| format!("{}: {error}", path.display()))?
             }
             None => WebPkiClientVerifier::no_client_auth(),
@@ -39,7 +49,9 @@ impl Tls {
         let key = PrivateKeyDer::from_pem_file(&self.key)
             .map_err(|error| format!("{} holds no usable PEM key: {error}", self.key.display()))?;
 
-        let mut config = ServerConfig::builder()
+        let mut config = ServerConfig::builder_with_provider(tls_provider())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| error.to_string())?
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain, key)
             .map_err(|error| {

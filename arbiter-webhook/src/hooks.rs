@@ -1,0 +1,30 @@
+//! The operator's webhooks. All but the probe are registered only while some policy needs them.
+
+mod binding;
+mod node_status;
+mod pinned;
+mod pods;
+pub(crate) mod probe;
+mod quota_edit;
+mod quotas;
+mod verdicts;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidemark_controller::Context;
+
+use crate::{Hook, Metrics};
+
+/// `own_user` is whom the API server takes Tidemark for. An admin's floor or pin lasts for `hold`.
+pub fn all(context: &Context, metrics: &Metrics, own_user: String, hold: Duration) -> Vec<Arc<dyn Hook>> {
+    let verdicts = verdicts::Recorder::spawn(context.clone(), metrics.clone());
+    vec![
+        Arc::new(pods::Pods { context: context.clone(), metrics: metrics.clone() }),
+        Arc::new(quotas::Quotas { context: context.clone(), verdicts, own_user, hold }),
+        Arc::new(pinned::Pinned::new(context.clone())),
+        Arc::new(probe::Probe),
+        Arc::new(binding::Binding(context.clone())),
+        Arc::new(node_status::NodeStatus(context.clone())),
+    ]
+}

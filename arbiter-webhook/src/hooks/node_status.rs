@@ -1,0 +1,63 @@
+//! Multiplies a node's allocatable as its status is written.
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1 as core;
+use tidemark_cluster::names::ALLOCATABLE;
+use tidemark_cluster::slim::{Inflation, Node, spell_inflation};
+use tidemark_controller::Context;
+use tidemark_features::{Quantity, Resource};
+use tidemark_policy::node::inflation::{Update, inflate};
+
+use crate::review::{Answer, Changes, Doubt, Request, typed};
+use crate::{Hook, Interest};
+
+pub struct NodeStatus(pub Context);
+
+#[async_trait]
+impl Hook for NodeStatus {
+    fn name(&self) -> &'static str {
+        "nodes"
+    }
+
+    fn interest(&self) -> Option<Interest> {
+        self.0.index.read().inflates().then(|| Interest {
+            resource: "nodes/status",
+            operations: &["UPDATE"],
+            ..Interest::default()
+        })
+    }
+
+    async fn judge(&self, request: &Request) -> Result<Answer, Doubt> {
+        let (old, new) = (
+            Node::from(&typed::<core::Node>(&request.old_object)?),
+            Node::from(&typed::<core::Node>(&request.object)?),
+        );
+        let name = request.object["metadata"]["name"].as_str().unwrap_or_default();
+        let (ratio, bound) = {
+            let index = self.0.index.read();
+            (index.node_ratio(name, &new.labels, tidemark_cluster::now()), index.bound(name).admitted)
+        };
+        let (mut changes, mut records) = (Changes::default(), Inflation::default());
+        for r in Resource::ALL {
+            let update = Update {
+                allocatable: new.allocatable[r],
+                capacity: new.capacity[r],
+                capacity_changed: new.capacity[r] != old.capacity[r],
+                record: old.inflation[r],
+            };
+            let Some(real) = update.real().filter(|real| *real > Quantity::ZERO) else { continue };
+            records[r] = inflate(r, real, update.record, ratio[r], bound[r]);
+            let allocatable = records[r].map_or(real, |record| record.inflated);
+            if allocatable != new.allocatable[r] {
+                changes.set(
+                    &request.object,
+                    "/status/allocatable",
+                    r.name(),
+                    Some(allocatable.spell(r).into()),
+                );
+            }
+        }
+        changes.annotate(&request.object, ALLOCATABLE, spell_inflation(&records).as_deref());
+        Ok(Answer::patched(changes))
+    }
+}

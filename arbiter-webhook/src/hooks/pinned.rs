@@ -1,0 +1,71 @@
+//! Refuses a new Pod that names a critical node.
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Pod;
+use tidemark_cluster::events::{Note, Subject};
+use tidemark_cluster::slim::{self, Pool};
+use tidemark_controller::Context;
+use tidemark_controller::nodes::{BoardReader, is_fixture};
+use tidemark_policy::node::heat::Level;
+
+use crate::review::{Answer, Doubt, Request, typed};
+use crate::{Hook, Interest};
+
+pub struct Pinned {
+    context: Context,
+    board: BoardReader,
+}
+
+impl Pinned {
+    pub fn new(context: Context) -> Self {
+        Self { board: BoardReader::new(context.predictor.clone()), context }
+    }
+}
+
+#[async_trait]
+impl Hook for Pinned {
+    fn name(&self) -> &'static str {
+        "pinned-pods"
+    }
+
+    fn interest(&self) -> Option<Interest> {
+        self.context.index.read().steers().then(|| Interest {
+            resource: "pods",
+            operations: &["CREATE"],
+            condition: Some("has(object.spec.nodeName) && object.spec.nodeName != ''".into()),
+            side_effects: true,
+            ..Interest::default()
+        })
+    }
+
+    async fn judge(&self, request: &Request) -> Result<Answer, Doubt> {
+        let object: Pod = typed(&request.object)?;
+        let (pod, board, index) =
+            (slim::Pod::new(&object, &mut Pool::default()), self.board.get(), self.context.index.read());
+        let guest = pod.node.as_ref().filter(|_| is_fixture(&index, &request.namespace, &pod).is_none());
+        let steered =
+            guest.and_then(|node| Some((node, board.steered(&index, node, tidemark_cluster::now())?)));
+        let Some((node, steered)) = steered.filter(|(_, steered)| steered.level == Level::Critical) else {
+            return Ok(Answer::unchanged());
+        };
+        let message = format!(
+            "the node {node} is critical ({}), so it takes no new Pod; leave spec.nodeName out, or wait",
+            steered.gauge
+        );
+        if !request.dry_run {
+            let (meta, namespace) = (&object.metadata, request.namespace.as_str());
+            let subject = match meta.owner_references.iter().flatten().next() {
+                Some(owner) => {
+                    Subject::named(&owner.api_version, &owner.kind, namespace, &owner.name, &owner.uid)
+                }
+                None => Subject::new::<Pod>(
+                    Some(namespace),
+                    meta.name.as_deref().or(meta.generate_name.as_deref()).unwrap_or("pod"),
+                    None,
+                ),
+            };
+            self.context.events.publish(subject, Note::warning("NodeCritical", &message));
+        }
+        Ok(Answer::Deny { code: 403, message })
+    }
+}

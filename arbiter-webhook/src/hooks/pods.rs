@@ -1,0 +1,77 @@
+//! Divides a new Pod's requests by its ratio.
+
+use async_trait::async_trait;
+use tidemark_cluster::crd::Mode;
+use tidemark_cluster::oversell::{self, Landing};
+use tidemark_cluster::slim::Policy;
+use tidemark_controller::{Context, peaks};
+use tidemark_features::{PerResource, Resource};
+use tidemark_policy::shrink::{Plan, Why};
+
+use crate::pod_patch::NewPod;
+use crate::review::{Answer, Doubt, Request};
+use crate::{Hook, Interest, Metrics};
+
+pub struct Pods {
+    pub context: Context,
+    pub metrics: Metrics,
+}
+
+fn oversells(policy: &Policy) -> bool {
+    policy.spec.oversell.enabled && policy.terms.is_ok()
+}
+
+fn verdict(plan: &Plan, resource: Resource) -> &'static str {
+    match plan.why[resource] {
+        Why::Exempt(exemption) => exemption.code(),
+        _ if plan.record.0.values().any(|own| own[resource].is_some_and(|entry| entry.is_shrunk())) => {
+            "Shrunk"
+        }
+        _ => "Unchanged",
+    }
+}
+
+#[async_trait]
+impl Hook for Pods {
+    fn name(&self) -> &'static str {
+        "pods"
+    }
+
+    fn interest(&self) -> Option<Interest> {
+        let wanted = self.context.index.read().policies().values().any(|policy| oversells(policy));
+        wanted.then(|| Interest {
+            resource: "pods",
+            operations: &["CREATE"],
+            reinvoked: true,
+            ..Interest::default()
+        })
+    }
+
+    async fn judge(&self, request: &Request) -> Result<Answer, Doubt> {
+        let (name, now) = (request.namespace.as_str(), tidemark_cluster::now());
+        let (pod, snapshot) = (NewPod::read(name, &request.object)?, self.context.predictor.snapshot());
+        let (plan, mode) = {
+            let index = self.context.index.read();
+            let governed =
+                index.policy_for(name).filter(|policy| oversells(policy)).zip(index.namespace(name));
+            let Some((policy, namespace)) = governed else { return Ok(Answer::unchanged()) };
+            let uid = namespace.meta.as_ref().map_or("", |meta| &meta.uid);
+            let outlook = snapshot.outlook(name).filter(|outlook| outlook.uid.as_deref() == Some(uid));
+            let slot = self.context.predictor.now(&snapshot);
+            let learned = PerResource::from_fn(|r| {
+                outlook.and_then(|it| it.resources[r].as_ref()).map_or(1.0, |it| it.ratio(slot).ratio)
+            });
+            let grants =
+                |landing: &Landing| oversell::grants(&index, now, policy, namespace, landing, learned);
+            (pod.decide(&index, grants, &peaks::of(&snapshot, name, uid), now), index.mode(policy.spec.mode))
+        };
+        let (changes, _) = pod.patch(&plan)?;
+        for resource in Resource::ALL.into_iter().filter(|_| !request.dry_run && !pod.is_judged()) {
+            let mode = if mode == Mode::Enforce { "Enforce" } else { "Observe" };
+            let labels =
+                [("mode", mode), ("resource", resource.name()), ("verdict", verdict(&plan, resource))];
+            self.metrics.pod_verdicts.get_or_create(&labels).inc();
+        }
+        Ok(if mode == Mode::Enforce { Answer::patched(changes) } else { Answer::unchanged() })
+    }
+}

@@ -1,0 +1,38 @@
+//! Answers `tidemark doctor`, which is the only way to know that the API server reaches the webhooks.
+
+use async_trait::async_trait;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
+use crate::review::{Answer, Changes, Doubt, Request};
+use crate::{Hook, Interest};
+
+/// A dry run that makes a ResourceQuota with this label gets it back with this annotation.
+pub const PROBE: &str = "tidemark.io/probe";
+
+pub struct Probe;
+
+#[async_trait]
+impl Hook for Probe {
+    fn name(&self) -> &'static str {
+        "probe"
+    }
+
+    fn interest(&self) -> Option<Interest> {
+        let object_selector = LabelSelector {
+            match_labels: Some([(PROBE.into(), "true".into())].into()),
+            match_expressions: None,
+        };
+        Some(Interest {
+            resource: "resourcequotas",
+            operations: &["CREATE"],
+            object_selector,
+            ..Interest::default()
+        })
+    }
+
+    async fn judge(&self, request: &Request) -> Result<Answer, Doubt> {
+        let mut changes = Changes::default();
+        changes.annotate(&request.object, PROBE, request.dry_run.then_some("reached"));
+        Ok(Answer::patched(changes))
+    }
+}

@@ -1,0 +1,53 @@
+//! What a request does to a managed quota, and the patch that undoes part of it.
+
+use k8s_openapi::api::core::v1::ResourceQuota;
+use serde_json::Value;
+use tidemark_cluster::names::BREAK_GLASS;
+use tidemark_cluster::slim::{Quota, request_keys};
+use tidemark_controller::Managed;
+use tidemark_features::{PerResource, Quantity, Resource};
+use tidemark_policy::edit::{Ask, Edit, Glass, Operation};
+use tidemark_policy::pod::Stated;
+
+use crate::review::{Changes, Doubt, Request, typed};
+
+pub fn quota(object: &Value) -> Result<Option<Quota>, Doubt> {
+    (!object.is_null()).then(|| Ok(Quota::from(&typed::<ResourceQuota>(object)?))).transpose()
+}
+
+pub fn read(old: Option<&Quota>, new: Option<&Quota>, managed: &Managed) -> Edit {
+    let before = Stated::from_fn(|r| {
+        managed.quota[r].map(|decided| old.and_then(|old| old.hard.requests()[r]).unwrap_or(decided))
+    });
+    let Some(new) = new else { return Edit { operation: Operation::Delete, before, ..Edit::default() } };
+    let asks = PerResource::from_fn(|resource| {
+        let keys = request_keys(resource);
+        let same = old.is_some_and(|old| keys.iter().all(|key| old.hard.get(key) == new.hard.get(key)));
+        // Both spellings bind, so with one of two changed, it is the changed one that is asked for.
+        let changed = keys.iter().filter(|key| old.and_then(|old| old.hard.get(key)) != new.hard.get(key));
+        match changed.filter_map(|key| new.hard.get(key)).min().or(new.hard.requests()[resource]) {
+            _ if same || managed.quota[resource].is_none() => Ask::Same,
+            Some(asked) => Ask::Set(asked),
+            None => Ask::Remove,
+        }
+    });
+    let glass = match (old.and_then(|old| old.annotations.get(BREAK_GLASS)), new.annotations.get(BREAK_GLASS))
+    {
+        (old, new) if old == new => Glass::Same,
+        (_, Some(_)) => Glass::Changed,
+        (_, None) => Glass::Removed,
+    };
+    let operation = if old.is_some() { Operation::Update } else { Operation::Create };
+    Edit { operation, asks, before, rescopes: new.scoped && !old.is_some_and(|old| old.scoped), glass }
+}
+
+/// Sets a resource back to `kept`, in the spelling that the quota had.
+pub fn roll_back(changes: &mut Changes, request: &Request, resource: Resource, kept: Quantity) {
+    let (keys, old) = (request_keys(resource), &request.old_object["spec"]["hard"]);
+    let had_none = keys.iter().all(|key| old.get(key).is_none());
+    for key in keys {
+        let value =
+            old.get(key).cloned().or((had_none && key == keys[0]).then(|| kept.spell(resource).into()));
+        changes.set(&request.object, "/spec/hard", key, value);
+    }
+}

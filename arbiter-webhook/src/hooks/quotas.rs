@@ -1,0 +1,276 @@
+//! The arbiter of edits to a managed quota.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tidemark_cluster::crd::{EditOutcome, EditStatus, Mode, ResourceAmounts};
+use tidemark_cluster::names::{BREAK_GLASS, OVERRIDE, TIDEMARK};
+use tidemark_cluster::review::{Action, User};
+use tidemark_cluster::slim::Quota;
+use tidemark_controller::overrides::{Hold, Override};
+use tidemark_controller::{Context, Managed};
+use tidemark_features::{PerResource, Quantity, Resource};
+use tidemark_policy::edit::{Ask, Bounds, Edit, Glass, REFUSAL_PERCENT, Rights, Ruling, Verdict, judge};
+use tidemark_policy::pod::Stated;
+
+use super::quota_edit;
+use super::verdicts::Recorder;
+use crate::review::{Answer, Changes, Doubt, Request};
+use crate::{Hook, Interest};
+
+/// They clear away a namespace or an owner, and a refusal would leave that stuck.
+const JANITORS: [&str; 3] = [
+    "system:serviceaccount:kube-system:namespace-controller",
+    "system:serviceaccount:kube-system:generic-garbage-collector",
+    "system:kube-controller-manager",
+];
+/// An override this young may not have reached the controller, so the next one repeats its holds.
+const UNSEEN_MILLIS: i64 = 30_000;
+
+pub struct Quotas {
+    pub context: Context,
+    pub verdicts: Recorder,
+    pub own_user: String,
+    pub hold: Duration,
+}
+
+/// A verdict, in all that follows from it.
+struct Decision {
+    outcome: EditOutcome,
+    /// The status of a refusal.
+    denied: Option<u16>,
+    message: String,
+    warns: bool,
+    holds: PerResource<Option<Hold>>,
+    rolled_back: Stated,
+}
+
+fn decide(verdict: Verdict, edit: &Edit, user: &str, name: &str, until: i64) -> Option<Decision> {
+    let said = |outcome, denied, message| Decision {
+        outcome,
+        denied,
+        message,
+        warns: true,
+        holds: PerResource::default(),
+        rolled_back: Stated::default(),
+    };
+    let hold = |amount: Quantity, pin| Hold { amount: amount.to_f64(), pin, until };
+    let expiry = tidemark_cluster::crd::rfc3339(until);
+    Some(match verdict {
+        Verdict::Pass => return None,
+        Verdict::Forbidden => {
+            let message = format!(
+                "Tidemark manages the CPU and memory requests of the ResourceQuota {name}, and {user} lacks the verb `adjust` on resourcequotas"
+            );
+            said(EditOutcome::Forbidden, Some(403), message)
+        }
+        Verdict::Rescoped => said(
+            EditOutcome::Refused,
+            Some(400),
+            format!("the ResourceQuota {name} must count every Pod, so it can have no scope"),
+        ),
+        Verdict::Deleted => said(
+            EditOutcome::Deleted,
+            None,
+            format!("Tidemark manages the ResourceQuota {name}, and will make it again"),
+        ),
+        Verdict::Released => Decision {
+            holds: PerResource::from_fn(|_| Some(Hold { amount: 0.0, pin: false, until: 0 })),
+            ..said(
+                EditOutcome::Released,
+                None,
+                "pins and floors have ended; the quota follows the forecast again".into(),
+            )
+        },
+        Verdict::Pinned(pins) => {
+            let parts: Vec<_> = pins
+                .iter()
+                .filter_map(|(r, pin)| Some(format!("requests.{r} {}", (*pin)?.spell(r))))
+                .collect();
+            let message = format!(
+                "break-glass: {} pinned until {expiry}, or until {BREAK_GLASS} is removed",
+                parts.join(" and ")
+            );
+            Decision {
+                holds: PerResource::from_fn(|r| Some(hold(pins[r]?, true))),
+                rolled_back: Stated::from_fn(|r| pins[r].filter(|_| edit.asks[r] == Ask::Remove)),
+                ..said(EditOutcome::Pinned, None, message)
+            }
+        }
+        Verdict::Ruled(rulings) => {
+            let all = || rulings.iter().filter_map(|(resource, ruling)| Some((resource, (*ruling)?)));
+            let explain = |which: fn(&Ruling) -> bool| {
+                all()
+                    .filter(|(_, ruling)| which(ruling))
+                    .map(|(r, ruling)| ruling.explain(r).to_string())
+                    .collect::<Vec<_>>()
+                    .join("; ")
+            };
+            let too_high = explain(|ruling| matches!(ruling, Ruling::TooHigh { .. }));
+            if !too_high.is_empty() {
+                let message = format!(
+                    "{too_high}. An edit that is {REFUSAL_PERCENT}% or more over is refused; the policy's max and budget set the limit"
+                );
+                return Some(said(EditOutcome::Refused, Some(400), message));
+            }
+            let rolled_back = Stated::from_fn(|r| {
+                if let Some(Ruling::RolledBack { kept, .. }) = rulings[r] { Some(kept) } else { None }
+            });
+            let holds = PerResource::from_fn(|r| {
+                if let Some(Ruling::Floor { asked, .. }) = rulings[r] {
+                    Some(hold(asked, false))
+                } else {
+                    None
+                }
+            });
+            let outcome = if rolled_back == Stated::default() {
+                EditOutcome::Accepted
+            } else {
+                EditOutcome::RolledBack
+            };
+            let lasting = if holds.iter().any(|(_, hold)| hold.is_some()) {
+                format!(". A floor lasts until {expiry}")
+            } else {
+                String::new()
+            };
+            let warns = all().any(|(_, ruling)| !matches!(ruling, Ruling::Floor { raised_to: None, .. }));
+            Decision { holds, rolled_back, warns, ..said(outcome, None, explain(|_| true) + &lasting) }
+        }
+    })
+}
+
+impl Decision {
+    fn status(&self, edit: &Edit, editor: &str, safe: Stated) -> EditStatus {
+        let requested =
+            Stated::from_fn(|r| if let Ask::Set(asked) = edit.asks[r] { Some(asked) } else { None });
+        let stands = |r: Resource| {
+            self.rolled_back[r].or(requested[r].filter(|_| self.denied.is_none())).or(edit.before[r])
+        };
+        EditStatus {
+            editor: editor.into(),
+            requested: ResourceAmounts::new(requested),
+            kept: ResourceAmounts::new(Stated::from_fn(stands)),
+            safe_limit: ResourceAmounts::new(safe),
+            message: self.message.clone(),
+            ..EditStatus::default()
+        }
+    }
+}
+
+impl Quotas {
+    /// Outside a cluster Tidemark often runs as an admin, whose own edits are still to be judged.
+    fn is_own(&self, request: &Request) -> bool {
+        request.user() == self.own_user
+            && (self.own_user.starts_with("system:serviceaccount:")
+                || request.options["fieldManager"] == TIDEMARK)
+    }
+
+    async fn rights(&self, request: &Request, edit: &Edit, name: &str) -> Result<Rights, Doubt> {
+        let user = Arc::new(User::from(request.user_info.clone()));
+        let may = async |verb| {
+            let action = Action {
+                verb,
+                group: "",
+                resource: "resourcequotas",
+                namespace: Some(request.namespace.clone()),
+                name: Some(name.into()),
+            };
+            self.context.reviewer.allows(&user, &action).await.map_err(|error| Doubt(error.to_string()))
+        };
+        Ok(Rights {
+            adjust: may("adjust").await?,
+            break_glass: edit.glass != Glass::Same && may("override").await?,
+        })
+    }
+
+    fn patch(&self, request: &Request, decision: &Decision, old: Option<&Quota>, uid: &str) -> Changes {
+        let mut changes = Changes::default();
+        for (resource, kept) in decision.rolled_back.iter() {
+            kept.inspect(|kept| quota_edit::roll_back(&mut changes, request, resource, *kept));
+        }
+        if decision.holds.iter().any(|(_, hold)| hold.is_some()) {
+            let (seal, now) = (&self.context.seal, jiff::Timestamp::now().as_millisecond());
+            let last = old.and_then(|old| Override::unseal(old.annotations.get(OVERRIDE)?, seal, uid));
+            // Another replica's clock may be ahead, and the controller takes only what is newer.
+            let issued = last.as_ref().map_or(now, |last| now.max(last.issued + 1));
+            let unseen = last.filter(|last| now - last.issued < UNSEEN_MILLIS);
+            let holds = PerResource::from_fn(|r| {
+                decision.holds[r].or(unseen.as_ref().and_then(|last| last.holds[r]))
+            });
+            let sealed = Override { issued, by: request.user().into(), holds }.sealed(seal, uid);
+            changes.annotate(&request.object, OVERRIDE, Some(&sealed));
+        }
+        changes
+    }
+}
+
+#[async_trait]
+impl Hook for Quotas {
+    fn name(&self) -> &'static str {
+        "quotas"
+    }
+
+    fn interest(&self) -> Option<Interest> {
+        let index = self.context.index.read();
+        let wanted = index
+            .policies()
+            .values()
+            .any(|it| it.spec.quota.is_some() && index.mode(it.spec.mode) == Mode::Enforce);
+        wanted.then(|| Interest {
+            resource: "resourcequotas",
+            operations: &["CREATE", "UPDATE", "DELETE"],
+            side_effects: true,
+            ..Interest::default()
+        })
+    }
+
+    async fn judge(&self, request: &Request) -> Result<Answer, Doubt> {
+        let object = if request.object.is_null() { &request.old_object } else { &request.object };
+        let found = || {
+            let index = self.context.index.read();
+            let managed =
+                Managed::of(&index, &request.namespace).filter(|it| object["metadata"]["name"] == it.name)?;
+            let namespace = index.namespace(&request.namespace)?;
+            let (meta, status) =
+                (namespace.meta.as_ref().filter(|meta| !meta.terminating)?, namespace.decided()?);
+            let wanted = Stated::from_fn(|r| {
+                Some(status.of(r).want.as_deref()?.parse::<Quantity>().ok()?.min(managed.quota[r]?))
+            });
+            Some((Bounds { safe: managed.safe_limit, wanted }, managed, meta.uid.clone()))
+        };
+        let exempt = self.is_own(request) || JANITORS.contains(&request.user());
+        let Some((bounds, managed, uid)) = found().filter(|_| !exempt) else {
+            return Ok(Answer::unchanged());
+        };
+        let (old, new) = (quota_edit::quota(&request.old_object)?, quota_edit::quota(&request.object)?);
+        let edit = quota_edit::read(old.as_ref(), new.as_ref(), &managed);
+        if !edit.is_managed() {
+            return Ok(Answer::unchanged());
+        }
+        let verdict = judge(&edit, self.rights(request, &edit, &managed.name).await?, &bounds);
+        let until = tidemark_cluster::now().saturating_add_unsigned(self.hold.as_secs());
+        let Some(decision) = decide(verdict, &edit, request.user(), &managed.name, until) else {
+            return Ok(Answer::unchanged());
+        };
+        if !request.dry_run {
+            let why = new
+                .as_ref()
+                .and_then(|new| new.annotations.get(BREAK_GLASS))
+                .filter(|_| decision.outcome == EditOutcome::Pinned);
+            self.verdicts.record(
+                &request.namespace,
+                decision.outcome,
+                decision.status(&edit, request.user(), bounds.safe),
+                why,
+            );
+        }
+        Ok(match decision.denied {
+            Some(code) => Answer::Deny { code, message: decision.message },
+            None => Answer::Allow {
+                patch: self.patch(request, &decision, old.as_ref(), &uid),
+                warnings: Vec::from_iter(decision.warns.then_some(decision.message)),
+            },
+        })
+    }
+}

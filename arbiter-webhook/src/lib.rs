@@ -1,0 +1,22 @@
+//! Tidemark's admission webhooks. Each is a [`Hook`]; a [`Server`] serves them over TLS and keeps them
+//! registered. All fail open, and all answer from memory.
+
+pub mod alerts;
+mod endpoint;
+pub mod extender;
+mod hook;
+pub mod hooks;
+mod metrics;
+pub mod pod_patch;
+pub mod preview;
+mod registration;
+pub mod review;
+mod server;
+mod tls;
+
+pub use endpoint::{Endpoint, WebhookUrl};
+pub use hook::{Hook, Interest};
+pub use hooks::probe::PROBE;
+pub use metrics::Metrics;
+pub use server::{Error, Options, Server};
+pub use tls::{DEFAULT_CA_LIFETIME, bundle_expiry};

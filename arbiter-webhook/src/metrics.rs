@@ -1,0 +1,76 @@
+//! What admission and alerts count. No label names a tenant.
+
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+#[derive(Clone, Debug)]
+pub struct Metrics {
+    pub(crate) reviews: Family<Labels<2>, Counter>,
+    pub(crate) durations: Family<Labels<1>, Histogram>,
+    pub(crate) pod_verdicts: Family<Labels<3>, Counter>,
+    pub(crate) quota_edits: Family<Labels<1>, Counter>,
+    pub(crate) deliveries: Family<[(&'static str, String); 2], Counter>,
+    pub(crate) registered: Family<Labels<0>, Gauge>,
+    pub(crate) certificate_expiry: Family<Labels<0>, Gauge>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            reviews: Family::default(),
+            durations: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.000_125, 2.0, 15))
+            }),
+            pod_verdicts: Family::default(),
+            quota_edits: Family::default(),
+            deliveries: Family::default(),
+            registered: Family::default(),
+            certificate_expiry: Family::default(),
+        }
+    }
+}
+
+impl Collector for Metrics {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let all: [(&str, &str, &dyn EncodeMetric); 7] = [
+            (
+                "tidemark_admission_reviews",
+                "Webhook calls by outcome: allowed, patched, denied, or doubt, which is admitted unchanged.",
+                &self.reviews,
+            ),
+            ("tidemark_admission_duration_seconds", "Time to answer a webhook call.", &self.durations),
+            (
+                "tidemark_pod_verdicts",
+                "Verdicts on new Pods: Shrunk, Unchanged or an exemption. In Observe, what Enforce would do.",
+                &self.pod_verdicts,
+            ),
+            ("tidemark_quota_edits", "Edits of managed quotas, by outcome.", &self.quota_edits),
+            (
+                "tidemark_alert_deliveries",
+                "Attempts to send an alert: delivered, failed (to be tried again) or dropped.",
+                &self.deliveries,
+            ),
+            (
+                "tidemark_webhook_registered",
+                "1 while the API server is set to call the webhooks and to trust this replica.",
+                &self.registered,
+            ),
+            (
+                "tidemark_webhook_certificate_expiry_timestamp_seconds",
+                "When the certificate that the webhooks serve expires.",
+                &self.certificate_expiry,
+            ),
+        ];
+        all.into_iter().try_for_each(|(name, help, metric)| {
+            metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! Kubernetes objects from what kubectl and Helm print: YAML streams, JSON, and Lists of either.
+
+use serde_json::Value;
+
+use crate::review::Doubt;
+
+pub const MAX_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Manifest {
+    /// Has a `kind`, and a `metadata` that is a map.
+    pub object: Value,
+    place: String,
+}
+
+impl Manifest {
+    fn text(&self, pointer: &str) -> Option<&str> {
+        self.object.pointer(pointer)?.as_str().filter(|text| !text.is_empty())
+    }
+
+    pub fn group(&self) -> &str {
+        self.text("/apiVersion").and_then(|it| it.split_once('/')).map_or("", |(group, _)| group)
+    }
+
+    pub fn kind(&self) -> &str {
+        self.text("/kind").unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.text("/metadata/name").or(self.text("/metadata/generateName")).unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.text("/metadata/namespace")
+    }
+
+    /// The kind and name of the object that controls this one.
+    pub fn controller(&self) -> Option<(&str, &str)> {
+        let owners = self.object["metadata"]["ownerReferences"].as_array()?;
+        let owner = owners.iter().find(|owner| owner["controller"] == true)?;
+        owner["kind"].as_str().zip(owner["name"].as_str())
+    }
+
+    pub(super) fn blame(&self, doubt: &Doubt) -> String {
+        format!("{} ({}/{}): {doubt}", self.place, self.kind(), self.name())
+    }
+}
+
+/// PowerShell's `>` writes UTF-16.
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    let wide = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| "it is not valid UTF-16".to_owned())
+    };
+    match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => wide(u16::from_be_bytes),
+        [0x1f, 0x8b, ..] => Err("it is gzipped; for a chart, give the output of `helm template`".into()),
+        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
+            let line = bytes[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
+            format!("line {line} is not UTF-8")
+        }),
+    }
+}
+
+/// `helm install --dry-run` and `helm get all` wrap the manifests in a header and notes. Blanking those
+/// keeps the line numbers.
+fn without_helm_frame(text: &str) -> String {
+    let is_heading = |line: &str| ["HOOKS:", "MANIFEST:"].contains(&line.trim_end());
+    let mut inside = !text.lines().any(|line| line.trim_end() == "MANIFEST:");
+    let framed = !inside;
+    let lines = text.lines().map(|line| {
+        if framed && (is_heading(line) || line.trim_end() == "NOTES:") {
+            inside = is_heading(line);
+            return "";
+        }
+        if inside { line.trim_start_matches('\u{feff}') } else { "" }
+    });
+    lines.flat_map(|line| [line, "\n"]).collect()
+}
+
+fn documents(text: &str) -> Result<Vec<Value>, String> {
+    let as_yaml = || {
+        let options = serde_saphyr::options! {
+            // As kubectl does. Helm's templates often repeat a label.
+            duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+            strict_booleans: true,
+            legacy_octal_numbers: true,
+            with_snippet: false,
+            budget: serde_saphyr::budget! {
+                max_documents: 100_000,
+                max_events: 20_000_000,
+                max_nodes: 10_000_000,
+                max_total_scalar_bytes: 2 * MAX_BYTES,
+                enforce_alias_anchor_ratio: false,
+            },
+        };
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| error.to_string())
+    };
+    if !text.trim_start().starts_with(['{', '[']) {
+        return as_yaml();
+    }
+    let as_json: Result<_, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
+    as_json.or_else(|error| as_yaml().map_err(|_| error.to_string()))
+}
+
+fn unpack(mut object: Value, place: String, into: &mut Vec<Manifest>) -> Result<(), String> {
+    let kind = object["kind"].as_str().unwrap_or_default().to_owned();
+    let items = match &mut object {
+        Value::Null => return Ok(()),
+        Value::Array(items) => std::mem::take(items),
+        Value::Object(list) if kind.ends_with("List") && list.contains_key("items") => {
+            let mut items = list["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
+            // The API server's own lists state the kind once.
+            for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| kind != "List") {
+                item.entry("kind").or_insert_with(|| kind.trim_end_matches("List").into());
+                item.entry("apiVersion")
+                    .or_insert_with(|| list.get("apiVersion").cloned().unwrap_or_default());
+            }
+            items
+        }
+        Value::Object(fields)
+            if !kind.is_empty() && fields.get("apiVersion").is_some_and(Value::is_string) =>
+        {
+            if !fields.entry("metadata").or_insert_with(|| Value::Object(Default::default())).is_object() {
+                return Err(format!("{place}: metadata must be a map"));
+            }
+            into.push(Manifest { object, place });
+            return Ok(());
+        }
+        _ => return Err(format!("{place} is not a Kubernetes object: it needs an apiVersion and a kind")),
+    };
+    (1..).zip(items).try_for_each(|(number, item)| unpack(item, format!("{place}, item {number}"), into))
+}
+
+/// `source` names the file in errors.
+pub fn read(source: &str, bytes: &[u8]) -> Result<Vec<Manifest>, String> {
+    if bytes.len() > MAX_BYTES {
+        return Err(format!("{source}: it is over {} MiB; split it", MAX_BYTES >> 20));
+    }
+    let documents = decode(bytes).and_then(|text| documents(&without_helm_frame(&text)));
+    let mut manifests = Vec::new();
+    for (number, document) in (1..).zip(documents.map_err(|error| format!("{source}: {error}"))?) {
+        unpack(document, format!("{source}: document {number}"), &mut manifests)?;
+    }
+    Ok(manifests)
+}

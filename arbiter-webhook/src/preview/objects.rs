@@ -1,0 +1,171 @@
+//! What the API server and the controllers do to a manifest before a webhook sees it.
+
+use serde_json::{Map, Value, json};
+use tidemark_features::{Quantity, Resource};
+use tidemark_policy::pod::Requirements;
+
+use super::Manifest;
+use crate::review::Doubt;
+
+const WORKLOADS: [&str; 8] = [
+    "Pod",
+    "Deployment",
+    "ReplicaSet",
+    "ReplicationController",
+    "StatefulSet",
+    "DaemonSet",
+    "Job",
+    "CronJob",
+];
+
+/// The map under `key`, which is made if it is absent or null.
+fn map<'a>(parent: &'a mut Value, key: &str, place: &str) -> Result<&'a mut Map<String, Value>, Doubt> {
+    let parent = parent.as_object_mut().ok_or_else(|| Doubt(format!("{place} must be a map")))?;
+    let value = parent.entry(key).or_insert(Value::Null);
+    if value.is_null() {
+        *value = json!({});
+    }
+    value.as_object_mut().ok_or_else(|| Doubt(format!("{place}.{key} must be a map")))
+}
+
+/// A resource list, with every amount checked and as text.
+fn amounts(list: &Value, place: &str) -> Result<Map<String, Value>, Doubt> {
+    let checked = |(name, amount): (&String, &Value)| {
+        let text = amount.as_str().map_or_else(|| amount.to_string(), |text| text.trim().to_owned());
+        match text.parse::<Quantity>() {
+            Ok(amount) if amount < Quantity::ZERO => {
+                Err(Doubt(format!("{place}.{name}: {text:?} is negative")))
+            }
+            Ok(_) => Ok((name.clone(), text.into())),
+            Err(error) => Err(Doubt(format!("{place}.{name}: {text:?}: {error}"))),
+        }
+    };
+    match list {
+        Value::Null => Ok(Map::new()),
+        Value::Object(list) => list.iter().filter(|(_, amount)| !amount.is_null()).map(checked).collect(),
+        _ => Err(Doubt(format!("{place} must be a map"))),
+    }
+}
+
+fn fill(list: &mut Map<String, Value>, from: &Map<String, Value>) {
+    from.iter().for_each(|(name, amount)| _ = list.entry(name).or_insert_with(|| amount.clone()));
+}
+
+pub fn namespace(mut object: Value) -> Value {
+    let name = object["metadata"]["name"].clone();
+    if let Ok(labels) = map(&mut object["metadata"], "labels", "metadata") {
+        labels.insert("kubernetes.io/metadata.name".into(), name);
+    }
+    json!({"metadata": object["metadata"]})
+}
+
+pub fn limit_range(mut object: Value) -> Result<Value, Doubt> {
+    let items = object.pointer_mut("/spec/limits").and_then(Value::as_array_mut);
+    for (position, item) in items.into_iter().flatten().enumerate() {
+        let list = |name: &str| amounts(&item[name], &format!("spec.limits[{position}].{name}"));
+        let (min, max, ratio) = (list("min")?, list("max")?, list("maxLimitRequestRatio")?);
+        let (mut default, mut request) = (list("default")?, list("defaultRequest")?);
+        fill(&mut default, &max);
+        fill(&mut request, &default);
+        fill(&mut request, &min);
+        *item = json!({
+            "type": item["type"], "min": min, "max": max, "maxLimitRequestRatio": ratio,
+            "default": default, "defaultRequest": request,
+        });
+    }
+    Ok(object)
+}
+
+/// Any version of an HPA, as version 2 with only what matters here. Version 1 has no `metrics`, which
+/// means CPU utilization in both.
+pub fn hpa(object: &Value) -> Value {
+    let metric = |metric: &Value| {
+        let source =
+            Some(&metric["resource"]).filter(|it| it.is_object()).unwrap_or(&metric["containerResource"]);
+        let utilization =
+            source["target"]["type"] == "Utilization" || !source["targetAverageUtilization"].is_null();
+        let target = json!({"type": if utilization { "Utilization" } else { "Value" }});
+        json!({"type": "Resource", "resource": {"name": source["name"].as_str().unwrap_or_default(), "target": target}})
+    };
+    let metrics: Vec<_> = object["spec"]["metrics"].as_array().into_iter().flatten().map(metric).collect();
+    json!({"metadata": object["metadata"], "spec": {"scaleTargetRef": object["spec"]["scaleTargetRef"], "metrics": metrics}})
+}
+
+/// Checks the `resources` of a container or Pod. For a container, also fills in what it leaves out.
+fn settle(holder: &mut Value, place: &str, defaults: Option<&Requirements>) -> Result<(), Doubt> {
+    let list = |name: &str| amounts(&holder["resources"][name], &format!("{place}.resources.{name}"));
+    let (mut requests, mut limits) = (list("requests")?, list("limits")?);
+    if let Some(defaults) = defaults {
+        fill(&mut requests, &limits);
+        for (list, stated) in [(&mut requests, defaults.requests), (&mut limits, defaults.limits)] {
+            let spelled =
+                Resource::ALL.into_iter().filter_map(|r| Some((r.name().into(), stated[r]?.spell(r).into())));
+            fill(list, &spelled.collect());
+        }
+    }
+    for (name, list) in [("requests", requests), ("limits", limits)] {
+        if !list.is_empty() {
+            map(holder, "resources", place)?.insert(name.into(), list.into());
+        }
+    }
+    Ok(())
+}
+
+/// Quantities outside `resources` may be numbers too, which the typed Pod does not take.
+fn spell_sizes(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(spell_sizes),
+        Value::Object(fields) => fields.iter_mut().for_each(|(name, value)| match name.as_str() {
+            "divisor" | "sizeLimit" | "storage" if value.is_number() => *value = value.to_string().into(),
+            _ => spell_sizes(value),
+        }),
+        _ => {}
+    }
+}
+
+/// The Pod that a manifest leads to, and how many of them. Any kind with a Pod template counts.
+pub fn pod(manifest: &Manifest, defaults: &Requirements) -> Result<Option<(Value, u32)>, Doubt> {
+    let object = &manifest.object;
+    let paths = ["/spec/jobTemplate/spec/template", "/spec/template", ""];
+    let has_containers =
+        |path: &&str| object.pointer(&format!("{path}/spec/containers")).is_some_and(|it| !it.is_null());
+    let Some(path) =
+        paths.into_iter().filter(|path| path.is_empty() == (manifest.kind() == "Pod")).find(has_containers)
+    else {
+        let built_in =
+            ["", "apps", "batch"].contains(&manifest.group()) && WORKLOADS.contains(&manifest.kind());
+        return if built_in { Err(Doubt("it has no containers".into())) } else { Ok(None) };
+    };
+    let template = object.pointer(path).unwrap_or(object);
+    let at = format!("{path}/spec")[1..].replace('/', ".");
+    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": template["metadata"], "spec": template["spec"]});
+    let metadata = map(&mut pod, "metadata", "the Pod template")?;
+    metadata.insert("namespace".into(), manifest.namespace().into());
+    if !path.is_empty() {
+        let owner = json!({"apiVersion": object["apiVersion"], "kind": manifest.kind(), "name": manifest.name(), "uid": "", "controller": true});
+        metadata
+            .extend([("name".into(), manifest.name().into()), ("ownerReferences".into(), json!([owner]))]);
+    }
+    let spec = &mut pod["spec"];
+    spell_sizes(spec);
+    settle(spec, &at, None)?;
+    if let Some(overhead) = spec.get_mut("overhead") {
+        *overhead = amounts(overhead, &format!("{at}.overhead"))?.into();
+    }
+    for list in ["initContainers", "containers"] {
+        for (position, container) in
+            spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten().enumerate()
+        {
+            settle(container, &format!("{at}.{list}[{position}]"), Some(defaults))?;
+        }
+    }
+    let counts = ["/spec/replicas", "/spec/parallelism", "/spec/jobTemplate/spec/parallelism"];
+    let replicas =
+        match counts.into_iter().find_map(|it| Some((it, object.pointer(it).filter(|it| !it.is_null())?))) {
+            None => 1,
+            Some((at, count)) => count.as_u64().and_then(|count| count.try_into().ok()).ok_or_else(|| {
+                Doubt(format!("{}: {count} is not a whole number", at[1..].replace('/', ".")))
+            })?,
+        };
+    Ok(Some((pod, replicas)))
+}

@@ -1,0 +1,83 @@
+//! What the commands that look at a cluster once have in common.
+
+use std::fmt::Debug;
+
+use anyhow::{anyhow, bail};
+use k8s_openapi::api::core::v1 as core;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use serde::de::DeserializeOwned;
+use tidemark_cluster::crd::{self, NodePolicy, QuotaForecast, QuotaPolicy};
+use tidemark_cluster::index::{Index, Indexed};
+use tidemark_cluster::{describe, has_code};
+use tidemark_features::{Quantity, Resource};
+
+const PAGE: u32 = 500;
+
+pub fn failed(what: impl std::fmt::Display) -> impl FnOnce(kube::Error) -> anyhow::Error {
+    move |error| anyhow!("{what}: {}", describe(&error))
+}
+
+/// Visits every object of a kind, a page at a time. A kind that is not served has none.
+pub async fn each<K>(client: &Client, mut visit: impl FnMut(K)) -> anyhow::Result<()>
+where
+    K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    let (api, mut parameters) = (Api::<K>::all(client.clone()), ListParams::default().limit(PAGE));
+    loop {
+        let page = match api.list(&parameters).await {
+            Err(error) if has_code(&error, 404) => return Ok(()),
+            page => page.map_err(failed(format!("listing {}", K::plural(&()))))?,
+        };
+        page.items.into_iter().for_each(&mut visit);
+        parameters.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if parameters.continue_token.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+pub async fn add<K: Indexed + Clone + Debug + DeserializeOwned>(
+    client: &Client,
+    index: &mut Index,
+) -> anyhow::Result<()> {
+    each::<K>(client, |object| index.apply(&object, tidemark_cluster::now())).await
+}
+
+/// The namespaces, nodes, Pods, quotas and Tidemark's own objects, as they are now.
+pub async fn read(client: &Client, own_namespace: &str) -> anyhow::Result<Index> {
+    let mut index = Index::new(own_namespace);
+    add::<core::Namespace>(client, &mut index).await?;
+    add::<core::Node>(client, &mut index).await?;
+    add::<core::Pod>(client, &mut index).await?;
+    add::<core::ResourceQuota>(client, &mut index).await?;
+    add::<core::LimitRange>(client, &mut index).await?;
+    add::<QuotaPolicy>(client, &mut index).await?;
+    add::<QuotaForecast>(client, &mut index).await?;
+    add::<NodePolicy>(client, &mut index).await?;
+    Ok(index)
+}
+
+pub async fn require_crds(client: &Client) -> anyhow::Result<()> {
+    let served = match client.list_api_group_resources("tidemark.io/v1alpha1").await {
+        Err(error) if has_code(&error, 404) => Vec::new(),
+        list => list.map_err(failed("looking for the CRDs"))?.resources,
+    };
+    match crd::definitions().iter().find(|crd| served.iter().all(|it| it.name != crd.spec.names.plural)) {
+        Some(crd) => bail!(
+            "the cluster lacks the CRD {}; run: tidemark crds | kubectl apply --server-side -f -",
+            crd.name_any()
+        ),
+        None => Ok(()),
+    }
+}
+
+/// In words, or `None` if everything would fit without Tidemark.
+pub fn shortfall(index: &Index) -> Option<String> {
+    let short = index.shortfall();
+    let parts = Resource::ALL
+        .into_iter()
+        .filter(|r| short[*r] > Quantity::ZERO)
+        .map(|r| format!("{} of {r}", r.show(short[r].to_f64())));
+    Some(parts.collect::<Vec<_>>().join(" and ")).filter(|text| !text.is_empty())
+}

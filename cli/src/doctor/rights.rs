@@ -1,0 +1,92 @@
+//! Whether the operator may do what it does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::api::ListParams;
+use kube::{Api, Client};
+use tidemark_cluster::review::{Action, Reviewer, User};
+
+use super::{Finding, fail, ok, some};
+use crate::cluster::failed;
+use crate::uninstall::OPERATOR;
+
+/// Group, resources, verbs, and whether they are needed only in Tidemark's namespace.
+const NEEDED: [(&str, &str, &str, bool); 14] = [
+    (
+        "",
+        "namespaces nodes pods resourcequotas limitranges replicationcontrollers events",
+        "list watch",
+        false,
+    ),
+    ("", "resourcequotas limitranges", "create patch delete", false),
+    ("", "events", "create", false),
+    ("", "nodes pods", "get patch", false),
+    ("apps", "deployments replicasets statefulsets daemonsets", "list watch", false),
+    ("apps", "replicasets statefulsets daemonsets", "patch", false),
+    ("batch", "jobs", "list watch patch", false),
+    ("autoscaling", "horizontalpodautoscalers", "list watch", false),
+    ("tidemark.io", "quotapolicies nodepolicies quotaforecasts", "list watch", false),
+    ("authentication.k8s.io", "tokenreviews", "create", false),
+    ("authorization.k8s.io", "subjectaccessreviews", "create", false),
+    ("admissionregistration.k8s.io", "mutatingwebhookconfigurations", "create", false),
+    ("coordination.k8s.io", "leases", "create", true),
+    ("", "secrets", "create", true),
+];
+
+/// The operator's service account, or outside a cluster whoever runs this.
+async fn subject(client: &Client, namespace: &str) -> anyhow::Result<User> {
+    let found = Api::<Deployment>::namespaced(client.clone(), namespace)
+        .list(&ListParams::default().labels(OPERATOR))
+        .await;
+    let account = found
+        .map_err(failed("looking for the operator"))?
+        .into_iter()
+        .find_map(|it| it.spec?.template.spec?.service_account_name);
+    if let Some(account) = account {
+        let groups = vec![
+            "system:authenticated".into(),
+            "system:serviceaccounts".into(),
+            format!("system:serviceaccounts:{namespace}"),
+        ];
+        return Ok(User {
+            name: format!("system:serviceaccount:{namespace}:{account}"),
+            uid: None,
+            groups,
+            extra: Default::default(),
+        });
+    }
+    let review = Api::all(client.clone())
+        .create(&Default::default(), &SelfSubjectReview::default())
+        .await
+        .map_err(failed("asking who this is"))?;
+    Ok(review.status.and_then(|status| status.user_info).unwrap_or_default().into())
+}
+
+pub async fn check(client: &Client, namespace: &str) -> anyhow::Result<Finding> {
+    let (user, reviewer, mut lacking) = (
+        Arc::new(subject(client, namespace).await?),
+        Reviewer::new(client.clone(), Duration::ZERO),
+        Vec::new(),
+    );
+    for (group, resources, verbs, own) in NEEDED {
+        for (resource, verb) in
+            resources.split(' ').flat_map(|resource| verbs.split(' ').map(move |verb| (resource, verb)))
+        {
+            let action =
+                Action { verb, group, resource, namespace: own.then(|| namespace.to_owned()), name: None };
+            if !reviewer.allows(&user, &action).await? {
+                lacking.push(format!("{verb} {resource}"));
+            }
+        }
+    }
+    Ok(match lacking.is_empty() {
+        true => ok(format!("{} has what the operator needs", user.name)),
+        false => fail(
+            format!("{} may not {}", user.name, some(&lacking)),
+            "bind the chart's ClusterRole and Role to it; `helm upgrade` restores them",
+        ),
+    })
+}

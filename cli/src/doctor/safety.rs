@@ -1,0 +1,108 @@
+//! What could go wrong once Tidemark enforces.
+
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::ResourceQuota;
+use kube::{Client, ResourceExt};
+use serde_json::Value;
+use tidemark_cluster::index::Index;
+use tidemark_cluster::slim::{Name, Node};
+use tidemark_features::{MIB, Quantity, Resource};
+
+use super::{Finding, fail, ok, some, warn};
+use crate::cluster::{self, failed};
+
+/// The kubelet's default of 100Mi is gone before it next looks.
+const LEAST_THRESHOLD: f64 = 300.0 * MIB;
+const MAX_NODES: usize = 200;
+const GITOPS_MANAGERS: [&str; 4] = ["argocd", "kustomize-controller", "helm-controller", "fleet"];
+const GITOPS_MARKS: [&str; 4] =
+    ["argocd.argoproj.io/", "kustomize.toolkit.fluxcd.io/", "helm.toolkit.fluxcd.io/", "meta.helm.sh/"];
+
+/// The available memory under which a kubelet starts to evict, hard or soft.
+fn threshold(config: &Value, node: &Node) -> f64 {
+    let bytes = |kind: &str| {
+        let text = config["kubeletconfig"][kind]["memory.available"].as_str()?;
+        match text.strip_suffix('%') {
+            Some(percent) => Some(percent.parse::<f64>().ok()? / 100.0 * node.capacity.memory.to_f64()),
+            None => Some(text.parse::<Quantity>().ok()?.to_f64()),
+        }
+    };
+    ["evictionHard", "evictionSoft"].into_iter().filter_map(bytes).fold(0.0, f64::max)
+}
+
+pub async fn eviction_thresholds(client: &Client, index: &Index) -> anyhow::Result<Finding> {
+    let pods = index.policies().values().any(|it| it.spec.oversell.enabled && it.ratio_caps().memory > 1.0);
+    let nodes = index
+        .node_policies()
+        .values()
+        .any(|it| it.spec.oversell.enabled && it.ratio_cap(Resource::Memory) > 1.0);
+    let low = async |(name, node): (&Name, &Node)| {
+        let request = http::Request::get(format!("/api/v1/nodes/{name}/proxy/configz")).body(Vec::new())?;
+        let config: Value = client
+            .request(request)
+            .await
+            .map_err(failed(format!("reading the kubelet's settings on {name}")))?;
+        anyhow::Ok((threshold(&config, node) < LEAST_THRESHOLD).then(|| name.to_string()))
+    };
+    let ready = index.nodes().iter().filter(|(_, node)| node.ready).take(MAX_NODES);
+    let verdicts: Vec<Option<String>> =
+        futures::stream::iter(ready).map(low).buffered(8).try_collect().await?;
+    let (checked, low): (_, Vec<String>) = (verdicts.len(), verdicts.into_iter().flatten().collect());
+    let message = format!(
+        "the kubelets of {} evict only under 300Mi of free memory, which a growing Pod outruns",
+        some(&low)
+    );
+    let fix = "before memory is oversold, set the kubelet's evictionHard memory.available to 300Mi or more";
+    Ok(match (low.is_empty(), pods || nodes) {
+        (true, _) => ok(format!("the {checked} kubelets that were asked evict before memory runs out")),
+        (false, true) => fail(format!("memory is oversold, but {message}"), fix),
+        (false, false) => warn(message, fix),
+    })
+}
+
+pub async fn gitops(client: &Client, index: &Index) -> anyhow::Result<Finding> {
+    let mut contested = Vec::new();
+    let judge = |quota: ResourceQuota| {
+        let namespace = quota.namespace().unwrap_or_default();
+        let managed = index
+            .namespace(&namespace)
+            .and_then(|it| it.decided())
+            .filter(|it| it.resource_quota == quota.metadata.name);
+        let Some(status) = managed else { return };
+        let manager = quota
+            .managed_fields()
+            .iter()
+            .filter_map(|it| it.manager.as_deref())
+            .find(|it| GITOPS_MANAGERS.iter().any(|tool| it.contains(tool)));
+        let mark = GITOPS_MARKS.into_iter().find(|mark| {
+            quota.labels().keys().chain(quota.annotations().keys()).any(|key| key.starts_with(mark))
+        });
+        let editor = status.edits.values().find(|edit| edit.is_contesting()).map(|edit| edit.editor.as_str());
+        contested.extend(
+            editor
+                .or(manager)
+                .or(mark)
+                .map(|tool| format!("{namespace}/{} ({})", quota.name_any(), tool.trim_end_matches('/'))),
+        );
+    };
+    cluster::each(client, judge).await?;
+    Ok(match contested.is_empty() {
+        true => ok("no managed quota has another owner"),
+        false => warn(
+            format!("another tool also owns {}", some(&contested)),
+            "take their CPU and memory requests out of Git; in Argo CD, use ignoreDifferences on /spec/hard with RespectIgnoreDifferences=true",
+        ),
+    })
+}
+
+pub fn shortfall(index: &Index) -> Finding {
+    cluster::shortfall(index).map_or_else(
+        || ok("every Pod would fit at its declared requests"),
+        |short| {
+            warn(
+                format!("{short} would not fit without Tidemark"),
+                "keep two replicas running, and add nodes before you uninstall",
+            )
+        },
+    )
+}

@@ -1,0 +1,146 @@
+//! `tidemark operator`
+
+mod admission;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use tidemark_cluster::review::Reviewer;
+use tidemark_controller::access::ClusterAccess;
+use tidemark_controller::usage::Source;
+use tidemark_controller::{Operator, Settings, Shared, nodes};
+use tidemark_predictor::Config;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::args::{ClusterArgs, PrometheusArgs, ServiceArgs, WrongCall, duration};
+use crate::{cluster, process};
+
+/// How long a new cluster may take to serve CRDs that were applied a moment ago.
+const CRD_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// How often to sample usage and requests, at most 5m
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration)]
+    sample_interval: Duration,
+    /// How much history to read from Prometheus at the start
+    #[arg(long, value_name = "DURATION", default_value = "168h", value_parser = duration)]
+    backfill: Duration,
+    /// How long Pods wait for a node before that counts as contention
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    unschedulable_after: Duration,
+    /// How long a silent leader keeps the Lease, at least 2s
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration)]
+    lease_duration: Duration,
+    /// How long the answer on a token or a right is reused
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    review_cache: Duration,
+    /// Where to listen for the other replicas. Port 0 takes a free one
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
+    peer: SocketAddr,
+    /// The address at which they reach this one [default: that of --peer]
+    #[arg(long, value_name = "IP", env = "POD_IP")]
+    advertise: Option<IpAddr>,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten)]
+    admission: admission::Args,
+    #[command(flatten)]
+    prometheus: PrometheusArgs,
+    #[command(flatten)]
+    service: ServiceArgs,
+}
+
+impl Args {
+    fn settings(&self) -> Result<Settings, WrongCall> {
+        let faults = [
+            (
+                self.sample_interval > Duration::from_secs(300),
+                "--sample-interval must be at most 5m, the length of a slot",
+            ),
+            (self.lease_duration < Duration::from_secs(2), "--lease-duration must be at least 2s"),
+            (
+                self.advertise.unwrap_or(self.peer.ip()).is_unspecified(),
+                "with --peer on every interface, --advertise must say which to use",
+            ),
+        ];
+        if let Some((_, fault)) = faults.into_iter().find(|(found, _)| *found) {
+            return Err(WrongCall(fault.into()));
+        }
+        Ok(Settings {
+            namespace: self.cluster.tidemark_namespace.clone(),
+            lease_duration: self.lease_duration,
+            sample_interval: self.sample_interval,
+            unschedulable_after: self.unschedulable_after,
+            backfill: self.backfill,
+        })
+    }
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let (settings, prepared) = (args.settings()?, args.admission.prepare()?);
+    let source =
+        args.prometheus.client()?.map_or(Source::MetricsApi, |server| Source::Prometheus(Box::new(server)));
+    let (client, started) = (args.cluster.connect().await?, std::time::Instant::now());
+    while let Err(error) = cluster::require_crds(&client).await {
+        anyhow::ensure!(started.elapsed() < CRD_PATIENCE, error);
+        tokio::time::sleep(CRD_PATIENCE / 20).await;
+    }
+    let shared = Shared::load(&client, &settings.namespace).await?;
+    let mut server = args.service.bind()?;
+    let peers = TcpListener::bind(args.peer)
+        .await
+        .with_context(|| format!("cannot listen for replicas on {}", args.peer))?;
+    let address = SocketAddr::new(args.advertise.unwrap_or(args.peer.ip()), peers.local_addr()?.port());
+
+    let reviewer = Arc::new(Reviewer::new(client.clone(), args.review_cache));
+    let config = Config {
+        access: Some(Arc::new(ClusterAccess(reviewer.clone()))),
+        live: true,
+        ..args.service.config()
+    };
+    let (termination, handle) = (process::termination()?, tidemark_predictor::start(config)?);
+    let mut operator =
+        Operator::new(client, settings, &shared, handle.clone(), reviewer, source, &address.to_string());
+    server.services = std::mem::take(&mut server.services)
+        .add_service(nodes::install(&mut operator, args.admission.serves_webhooks()));
+    let (replica, credentials) = (handle.clone(), shared.credentials.clone());
+    operator.spawn(async move {
+        if let Err(error) = replica.replicate(peers, credentials).await {
+            tracing::error!(%error, "serving the other replicas");
+        }
+    });
+    let (grpc, http) = server.addresses()?;
+    tracing::info!(%grpc, %http, "listening");
+
+    // Calls are answered until the Lease has been handed over.
+    let (stop, ended) = (CancellationToken::new(), CancellationToken::new());
+    let work = async {
+        let _ends = ended.drop_guard_ref();
+        let Some(webhooks) =
+            stop.run_until_cancelled(args.admission.start(prepared, &mut operator)).await.transpose()?
+        else {
+            return Ok(());
+        };
+        let ran = operator.run(stop.cancelled()).await.map_err(|error| anyhow!(error));
+        if let Some(webhooks) = webhooks {
+            webhooks.stop().await;
+        }
+        ran
+    };
+    let serve = async {
+        let _stops = stop.drop_guard_ref();
+        server.run(&handle, ended.cancelled()).await
+    };
+    let signals = async {
+        ended.run_until_cancelled(termination).await;
+        stop.cancel();
+    };
+    let (worked, served, ()) = tokio::join!(work, serve, signals);
+    worked
+        .and(served.map_err(Into::into))
+        .and(handle.stop().await.context("the last checkpoint was not written"))
+}

@@ -1,0 +1,127 @@
+//! The operator's webhooks, scheduler extender and alerts.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::Api;
+use tidemark_arbiter_webhook::alerts::{self, Sender};
+use tidemark_arbiter_webhook::{
+    DEFAULT_CA_LIFETIME, Endpoint, Metrics, Options, Server, WebhookUrl, extender, hooks,
+};
+use tidemark_controller::Operator;
+
+use crate::args::duration;
+use crate::cluster::failed;
+
+#[derive(clap::Args, Debug)]
+#[group(id = "admission")]
+#[command(next_help_heading = "Admission")]
+pub struct Args {
+    /// Outside the cluster: listen at this https:// URL, and register the webhooks with it
+    #[arg(long, value_name = "URL", group = "endpoint")]
+    webhook_url: Option<WebhookUrl>,
+    /// Inside the cluster: register the webhooks with port 443 of this Service in Tidemark's namespace
+    #[arg(long, value_name = "NAME", group = "endpoint")]
+    webhook_service: Option<String>,
+    /// Where to listen for webhook calls [default: the URL's host and port, or 0.0.0.0:9443]
+    #[arg(long, value_name = "ADDR", requires = "endpoint")]
+    webhook_listen: Option<String>,
+    /// A folder with tls.crt, tls.key and ca.crt, as from cert-manager, in place of a self-made CA
+    #[arg(long, value_name = "DIR", requires = "endpoint")]
+    webhook_certs: Option<PathBuf>,
+    /// How long a self-made CA is valid [default: a year]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    webhook_ca_lifetime: Option<Duration>,
+    /// How long an admin's floor or break-glass pin lasts
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = duration)]
+    override_lifetime: Duration,
+    /// A YAML file of alert receivers
+    #[arg(long, value_name = "FILE")]
+    alerts: Option<PathBuf>,
+    /// Serve the scheduler extender here, over plain HTTP
+    #[arg(long, value_name = "IP:PORT")]
+    extender: Option<SocketAddr>,
+}
+
+/// What can be checked before the cluster is touched.
+pub struct Prepared {
+    metrics: Metrics,
+    senders: Vec<(Sender, i64)>,
+}
+
+impl Args {
+    pub fn serves_webhooks(&self) -> bool {
+        self.webhook_url.is_some() || self.webhook_service.is_some()
+    }
+
+    pub fn prepare(&self) -> anyhow::Result<Prepared> {
+        let (metrics, mut senders) = (Metrics::default(), Vec::new());
+        if let Some(config) =
+            self.alerts.as_deref().map(alerts::Config::read).transpose().map_err(|error| anyhow!(error))?
+        {
+            for receiver in &config.receivers {
+                let sender =
+                    Sender::new(receiver, &config.cluster, &metrics).map_err(|error| anyhow!(error))?;
+                senders.push((sender, config.resolve_after.as_secs()));
+            }
+        }
+        Ok(Prepared { metrics, senders })
+    }
+
+    /// Waits for the index, since a verdict from part of it would be wrong.
+    pub async fn start(
+        &self,
+        Prepared { metrics, senders }: Prepared,
+        operator: &mut Operator,
+    ) -> anyhow::Result<Option<Server>> {
+        let context = operator.context().clone();
+        context.predictor.register(Box::new(metrics.clone()));
+        for (sender, resolve_after) in senders {
+            operator.spawn(alerts::dispatch(context.clone(), sender, resolve_after));
+        }
+        context.index.loaded().await;
+        if let Some(address) = self.extender {
+            let listener = tokio::net::TcpListener::bind(address)
+                .await
+                .with_context(|| format!("cannot listen for the scheduler on {address}"))?;
+            let serving = axum::serve(listener, extender::router(&context));
+            operator.spawn(async {
+                serving.await.unwrap_or_else(|error| tracing::error!(%error, "serving the scheduler"))
+            });
+        }
+        let namespace = context.settings.namespace.clone();
+        let service = self.webhook_service.clone().map(|name| Endpoint::Service {
+            namespace: namespace.clone(),
+            name,
+            port: 443,
+        });
+        let Some(endpoint) = self.webhook_url.clone().map(Endpoint::Url).or(service) else {
+            tracing::info!(
+                "serving no webhook, so no Pod is shrunk and edits are rolled back afterwards; see --webhook-url"
+            );
+            return Ok(None);
+        };
+        let review =
+            Api::all(context.client.clone()).create(&Default::default(), &SelfSubjectReview::default()).await;
+        let user = review
+            .map_err(failed("asking who Tidemark is"))?
+            .status
+            .and_then(|status| status.user_info?.username);
+        let options = Options {
+            endpoint,
+            listen: self.webhook_listen.clone(),
+            namespace,
+            certificates: self.webhook_certs.clone(),
+            ca_lifetime: self.webhook_ca_lifetime.unwrap_or(DEFAULT_CA_LIFETIME),
+            token: context.seal.sign("webhook", "path"),
+        };
+        let (hooks, client) = (
+            hooks::all(&context, &metrics, user.unwrap_or_default(), self.override_lifetime),
+            context.client.clone(),
+        );
+        Ok(Some(Server::start(client, options, hooks, metrics, move || context.writable().is_some()).await?))
+    }
+}

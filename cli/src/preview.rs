@@ -1,0 +1,122 @@
+//! `tidemark preview`
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use tidemark_arbiter_webhook::preview::{self, MAX_BYTES, Manifest, Previewed};
+use tidemark_backtest::table::{columns, printable};
+use tidemark_features::{PerResource, Resource};
+use tidemark_policy::ratio::HIGHEST_CAPS;
+use tidemark_policy::shrink::Why;
+
+use crate::args::between;
+use crate::output;
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// Workloads, LimitRanges, HPAs and policies, as YAML or JSON; - is standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Pins the CPU ratio and its cap, 1 to 3 [default: by a QuotaPolicy among the files, or 2]
+    #[arg(long, value_name = "R", value_parser = between(1.0, HIGHEST_CAPS.cpu))]
+    cpu_ratio: Option<f64>,
+    /// Pins the memory ratio and its cap, 1 to 1.3 [default: by a QuotaPolicy among the files, or 1]
+    #[arg(long, value_name = "R", value_parser = between(1.0, HIGHEST_CAPS.memory))]
+    memory_ratio: Option<f64>,
+    /// The namespace of objects that name none
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Print the admitted Pods as a JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<Manifest>> {
+    let (mut bytes, limit) = (Vec::new(), MAX_BYTES as u64 + 1);
+    let (source, read) = match path == Path::new("-") {
+        true => ("standard input".to_owned(), io::stdin().take(limit).read_to_end(&mut bytes)),
+        false => (
+            path.display().to_string(),
+            File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)),
+        ),
+    };
+    read.with_context(|| format!("cannot read {source}"))?;
+    preview::read(&source, &bytes).map_err(|error| anyhow!(error))
+}
+
+fn workload(previewed: &Previewed) -> String {
+    let rows =
+        previewed.declared.containers.iter().zip(&previewed.plan.pod.containers).map(|(before, after)| {
+            let cells =
+                Resource::ALL.map(|r| match (before.resources.requests[r], after.resources.requests[r]) {
+                    (Some(declared), Some(admitted)) if declared != admitted => {
+                        format!("{} -> {}", declared.spell(r), admitted.spell(r))
+                    }
+                    (declared, _) => declared.map_or("-".to_owned(), |declared| declared.spell(r)),
+                });
+            [vec![format!("  {}", before.name)], cells.into()].concat()
+        });
+    let title = printable(&format!(
+        "{} in {}, {} of it",
+        previewed.workload, previewed.namespace, previewed.replicas
+    ));
+    format!(
+        "{title}\n{}\n  {}\n\n",
+        columns(&["  container", "cpu", "memory"], 3, rows),
+        printable(&previewed.plan.explain())
+    )
+}
+
+fn summary(all: &[Previewed], resource: Resource) -> String {
+    let (mut declared, mut admitted, mut exempt) = (0.0, 0.0, BTreeMap::<&str, f64>::new());
+    for previewed in all {
+        let [before, after] = [&previewed.declared, &previewed.plan.pod]
+            .map(|pod| pod.requests()[resource].to_f64() * f64::from(previewed.replicas));
+        (declared, admitted) = (declared + before, admitted + after);
+        if let Why::Exempt(exemption) = previewed.plan.why[resource] {
+            *exempt.entry(exemption.code()).or_default() += before;
+        }
+    }
+    if declared == 0.0 {
+        return format!("{resource}: nothing is requested\n");
+    }
+    let eligible = 100.0 * (1.0 - exempt.values().sum::<f64>() / declared);
+    let reasons: Vec<_> =
+        exempt.iter().map(|(code, amount)| format!("{} {code}", resource.show(*amount))).collect();
+    let reasons =
+        if reasons.is_empty() { String::new() } else { format!("; exempt: {}", reasons.join(", ")) };
+    format!(
+        "{resource}: {} declared, {} admitted; {eligible:.0}% is eligible{reasons}\n",
+        resource.show(declared),
+        resource.show(admitted)
+    )
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let manifests = args
+        .files
+        .iter()
+        .map(|path| read(path))
+        .collect::<anyhow::Result<Vec<_>>>()?
+        .into_iter()
+        .flatten()
+        .collect();
+    let ratios = PerResource { cpu: args.cpu_ratio, memory: args.memory_ratio };
+    let all =
+        preview::preview(manifests, ratios, args.namespace.as_deref()).map_err(|error| anyhow!(error))?;
+    if all.is_empty() {
+        output::tell("note: these files hold no Pod, and no workload that makes Pods");
+    }
+    if args.json {
+        return output::print_json(&all.iter().map(|previewed| &previewed.pod).collect::<Vec<_>>());
+    }
+    output::print(
+        &all.iter()
+            .map(workload)
+            .chain(Resource::ALL.map(|resource| summary(&all, resource)))
+            .collect::<String>(),
+    )
+}

@@ -1,0 +1,118 @@
+//! `tidemark savings`
+
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+use tidemark_backtest::table::columns;
+use tidemark_proto::v1::{GetSavingsRequest, NamespaceSavings};
+
+use crate::args::{ClientArgs, WrongCall, between, refusal};
+use crate::output;
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// Only this namespace, which is all that a tenant may read
+    namespace: Option<String>,
+    /// The first day, in UTC, such as 2026-01-01 [default: all 100 that are kept]
+    #[arg(long, value_name = "DATE")]
+    from: Option<Date>,
+    /// The last day [default: today]
+    #[arg(long, value_name = "DATE")]
+    to: Option<Date>,
+    /// What a core-hour costs
+    #[arg(long, value_name = "PRICE", default_value_t = 0.0, value_parser = between(0.0, 1e9))]
+    cpu_price: f64,
+    /// What a GiB-hour costs
+    #[arg(long, value_name = "PRICE", default_value_t = 0.0, value_parser = between(0.0, 1e9))]
+    memory_price: f64,
+    /// Print JSON in place of the table
+    #[arg(long)]
+    json: bool,
+    /// Print CSV in place of the table
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+const HEADER: [&str; 9] =
+    ["namespace", "resource", "unit", "declared", "admitted", "used", "exempt", "saved", "money"];
+
+#[derive(Serialize)]
+struct Line {
+    namespace: String,
+    resource: &'static str,
+    unit: &'static str,
+    declared: f64,
+    admitted: f64,
+    used: f64,
+    exempt: f64,
+    saved: f64,
+    money: f64,
+}
+
+impl Line {
+    fn figures(&self) -> [f64; 6] {
+        [self.declared, self.admitted, self.used, self.exempt, self.saved, self.money]
+    }
+}
+
+fn lines(row: &NamespaceSavings, args: &Args) -> [Line; 2] {
+    [("cpu", "core-hours", row.cpu, args.cpu_price), ("memory", "GiB-hours", row.memory, args.memory_price)]
+        .map(|(resource, unit, hours, price)| {
+            let hours = hours.unwrap_or_default();
+            let (declared, admitted, saved) =
+                (hours.declared, hours.admitted, (hours.declared - hours.admitted).max(0.0));
+            Line {
+                namespace: row.namespace.clone(),
+                resource,
+                unit,
+                declared,
+                admitted,
+                used: hours.used,
+                exempt: hours.exempt,
+                saved,
+                money: saved * price,
+            }
+        })
+}
+
+fn table(all: &[Line]) -> String {
+    let cells = |name: &str, line: &Line, figures: [f64; 6]| {
+        [name, line.resource, line.unit]
+            .map(str::to_owned)
+            .into_iter()
+            .chain(figures.map(|figure| format!("{figure:.2}")))
+            .collect()
+    };
+    let totals = all.iter().take(2).filter(|_| all.len() > 2).map(|first| {
+        let alike = || all.iter().filter(|line| line.resource == first.resource);
+        cells("(all)", first, std::array::from_fn(|column| alike().map(|line| line.figures()[column]).sum()))
+    });
+    let rows = all.iter().map(|line| cells(&line.namespace, line, line.figures())).chain(totals);
+    columns(&HEADER, 3, rows)
+        + "\n\nsaved: declared less admitted. money: that, at --cpu-price and --memory-price.\n"
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let start = |date: Date| {
+        let time = date.to_zoned(TimeZone::UTC).map_err(|_| WrongCall(format!("{date} is out of range")))?;
+        Ok::<_, WrongCall>(tidemark_proto::timestamp(time.timestamp().as_millisecond()))
+    };
+    let (from, to) = (args.from.map(start).transpose()?, args.to.map(start).transpose()?);
+    let request = GetSavingsRequest { namespace: args.namespace.clone().unwrap_or_default(), from, to };
+    let answer = args.client.prediction().await?.get_savings(request).await.map_err(refusal)?.into_inner();
+    let all: Vec<Line> = answer.namespaces.iter().flat_map(|row| lines(row, &args)).collect();
+    if all.is_empty() {
+        output::tell(
+            "note: nothing was recorded in those days; an operator records the namespaces that a QuotaPolicy selects",
+        );
+    }
+    if args.csv {
+        let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
+        writer.write_record(HEADER)?;
+        all.iter().try_for_each(|line| writer.serialize(line))?;
+        return output::print(&String::from_utf8(writer.into_inner()?)?);
+    }
+    if args.json { output::print_json(&all) } else { output::print(&table(&all)) }
+}

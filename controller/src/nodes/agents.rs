@@ -1,0 +1,142 @@
+//! Takes the agents' reports, and answers each with that node's orders.
+
+use std::sync::Arc;
+
+use futures::stream::{BoxStream, StreamExt};
+use tidemark_cluster::index::Index;
+use tidemark_cluster::review::Action;
+use tidemark_features::usable;
+use tidemark_policy::node::Load;
+use tidemark_proto::agent::agent_service_server::AgentService;
+use tidemark_proto::agent::{NodeReport, Orders, PodReport};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Shared;
+use super::sightings::{PodSighting, Sighting};
+use crate::Context;
+use crate::access::GROUP;
+
+const MAX_PODS: usize = 2048;
+/// Kubernetes puts this in the token of a Pod.
+const NODE_OF_TOKEN: &str = "authentication.kubernetes.io/node-name";
+
+#[derive(Clone)]
+pub struct Agents {
+    pub(super) context: Context,
+    pub(super) shared: Arc<Shared>,
+}
+
+fn used(cpu: f64, memory: f64) -> Option<Load> {
+    Some(Load { cpu: usable(cpu).ok()?, memory: usable(memory).ok()? })
+}
+
+fn share(value: Option<f64>) -> Option<f64> {
+    value.filter(|value| (0.0..=1.0).contains(value))
+}
+
+/// Keeps only the Pods that are bound to the reporting node.
+fn sighting(index: &Index, report: NodeReport, now: i64) -> Option<Sighting> {
+    let node = report.node;
+    let pod = |pod: PodReport| {
+        index
+            .namespace(&pod.namespace)?
+            .pods
+            .get(pod.name.as_str())
+            .filter(|it| *it.uid == pod.uid && it.node.as_deref() == Some(&node))?;
+        let containers = pod
+            .containers
+            .into_iter()
+            .map(|it| Some((it.name, used(it.cpu_cores, it.memory_bytes)?)))
+            .collect::<Option<_>>()?;
+        let (throttled, pressure) = (share(pod.cpu_throttled), share(pod.cpu_pressure));
+        Some((
+            pod.uid,
+            PodSighting {
+                namespace: pod.namespace,
+                name: pod.name,
+                containers,
+                throttled,
+                pressure,
+                rises: 0,
+            },
+        ))
+    };
+    Some(Sighting {
+        at: now.saturating_sub_unsigned(report.age_ms / 1000),
+        used: used(report.cpu_cores, report.memory_bytes)?,
+        available: report.memory_available_bytes.and_then(|bytes| usable(bytes).ok()),
+        pressure: share(report.cpu_pressure),
+        by_agent: true,
+        pods: report.pods.into_iter().filter_map(pod).collect(),
+        throttle_error: report.throttle_error.chars().take(200).collect(),
+    })
+}
+
+impl Agents {
+    fn leads(&self) -> Result<(), Status> {
+        self.context.leadership.term().map(drop).ok_or_else(|| Status::aborted("this replica does not lead"))
+    }
+
+    async fn take(&self, token: &str, report: NodeReport) -> Result<Orders, Status> {
+        self.leads()?;
+        let (reviewer, node) = (&self.context.reviewer, report.node.clone());
+        let unavailable =
+            |error: tidemark_cluster::review::Unanswered| Status::unavailable(error.to_string());
+        let user = reviewer.authenticate(token).await.map_err(unavailable)?;
+        let user = user.ok_or_else(|| Status::unauthenticated("the cluster does not accept this token"))?;
+        if node.is_empty() || node.len() > 253 || report.pods.len() > MAX_PODS {
+            return Err(Status::invalid_argument(format!(
+                "a report names its node, and holds at most {MAX_PODS} Pods"
+            )));
+        }
+        let action = Action {
+            verb: "create",
+            group: GROUP,
+            resource: "nodereports",
+            namespace: None,
+            name: Some(node.clone()),
+        };
+        let elsewhere = user.extra.get(NODE_OF_TOKEN).is_some_and(|nodes| !nodes.contains(&node));
+        if elsewhere || !reviewer.allows(&user, &action).await.map_err(unavailable)? {
+            return Err(Status::permission_denied(format!(
+                "{} may not create nodereports.{GROUP} for the node {node:?}",
+                user.name
+            )));
+        }
+        let index = self.context.index.read();
+        if !index.nodes().contains_key(node.as_str()) {
+            return Err(Status::invalid_argument(format!("the cluster has no node {node:?}; check --node")));
+        }
+        let sighting = sighting(&index, report, tidemark_cluster::now());
+        let sighting = sighting
+            .ok_or_else(|| Status::invalid_argument("the node's usage is negative or not a number"))?;
+        self.shared.sightings.lock().record(&index, &node, sighting);
+        Ok(self.shared.orders.lock().get(node.as_str()).cloned().unwrap_or_default())
+    }
+}
+
+#[tonic::async_trait]
+impl AgentService for Agents {
+    type ReportStream = BoxStream<'static, Result<Orders, Status>>;
+
+    async fn report(
+        &self,
+        request: Request<Streaming<NodeReport>>,
+    ) -> Result<Response<Self::ReportStream>, Status> {
+        self.leads()?;
+        let header = request
+            .metadata()
+            .get("authorization")
+            .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let token = header.ok_or_else(|| {
+            Status::unauthenticated("send a Kubernetes token as `authorization: Bearer TOKEN`")
+        })?;
+        let (agents, token, stopping) =
+            (self.clone(), Arc::<str>::from(token), self.context.predictor.stopped());
+        let answers = request.into_inner().take_until(stopping).then(move |report| {
+            let (agents, token) = (agents.clone(), token.clone());
+            async move { agents.take(&token, report?).await }
+        });
+        Ok(Response::new(answers.boxed()))
+    }
+}

@@ -1,0 +1,102 @@
+//! Writes a QuotaForecast, and says when that is worth a request.
+
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
+use tidemark_cluster::crd::{Mode, QuotaForecast, QuotaForecastSpec, QuotaForecastStatus};
+use tidemark_cluster::events::Note;
+use tidemark_cluster::has_code;
+use tidemark_cluster::names::{MANAGED_BY, TIDEMARK};
+use tidemark_features::Resource;
+
+use super::status::is_trouble;
+
+/// Makes the object if need be, and returns its UID.
+pub async fn ensure(client: &Client, namespace: &str) -> kube::Result<String> {
+    let api = Api::<QuotaForecast>::namespaced(client.clone(), namespace);
+    let mut forecast = QuotaForecast::new(TIDEMARK, QuotaForecastSpec {});
+    forecast.labels_mut().insert(MANAGED_BY.into(), TIDEMARK.into());
+    let made = match api.create(&PostParams::default(), &forecast).await {
+        Err(error) if has_code(&error, 409) => api.get(TIDEMARK).await,
+        result => result,
+    };
+    Ok(made?.uid().unwrap_or_default())
+}
+
+/// By server-side apply, which leaves the fields of other managers alone.
+pub async fn publish(client: &Client, namespace: &str, status: &QuotaForecastStatus) -> kube::Result<()> {
+    let api = Api::<QuotaForecast>::namespaced(client.clone(), namespace);
+    let object = json!({"apiVersion": "tidemark.io/v1alpha1", "kind": "QuotaForecast", "status": status});
+    api.patch_status(TIDEMARK, &PatchParams::apply(TIDEMARK).force(), &Patch::Apply(object)).await.map(drop)
+}
+
+/// Whether `live` says all that `ours` does.
+pub fn shows(live: &QuotaForecastStatus, ours: &QuotaForecastStatus) -> bool {
+    fn contains(whole: &Value, part: &Value) -> bool {
+        match (whole, part) {
+            (Value::Object(_), Value::Object(part)) => part.iter().all(|(key, it)| contains(&whole[key], it)),
+            (Value::Array(whole), Value::Array(part)) => part.iter().all(|it| whole.contains(it)),
+            _ => whole == part,
+        }
+    }
+    live == ours || contains(&json!(live), &json!(ours))
+}
+
+/// Whether a decision has changed, and not only a figure behind one.
+pub fn is_news(old: &QuotaForecastStatus, new: &QuotaForecastStatus) -> bool {
+    fn gist(status: &QuotaForecastStatus) -> impl PartialEq + '_ {
+        let conditions: Vec<_> =
+            status.conditions.iter().map(|it| (&it.kind, &it.status, &it.reason)).collect();
+        let quotas = Resource::ALL.map(|resource| (&status.of(resource).quota, &status.of(resource).reason));
+        (
+            &status.policy,
+            status.mode,
+            &status.resource_quota,
+            &status.adopted,
+            status.risk,
+            quotas,
+            conditions,
+        )
+    }
+    gist(old) != gist(new)
+}
+
+/// The Events for a change of status. Those for a quota that is written come with that write.
+pub fn notes(old: Option<&QuotaForecastStatus>, new: &QuotaForecastStatus) -> Vec<Note> {
+    let troubles = new.conditions.iter().filter(|condition| {
+        let before = old.and_then(|old| old.condition(&condition.kind));
+        is_trouble(condition)
+            && before.is_none_or(|it| (&it.status, &it.reason) != (&condition.status, &condition.reason))
+    });
+    let mut notes: Vec<_> = troubles
+        .map(|condition| match condition.kind.as_str() {
+            "Ready" => Note::warning(&condition.reason, &condition.message),
+            "Limited" => Note::warning("QuotaLimited", &condition.message),
+            "RolloutFits" => Note::warning("RolloutMayStall", &condition.message),
+            kind => Note::warning(kind, &condition.message),
+        })
+        .collect();
+    let proposals = Resource::ALL.into_iter().filter_map(|resource| {
+        let now = new.of(resource);
+        let changed = new.mode == Mode::Observe && old.is_none_or(|old| old.of(resource).quota != now.quota);
+        Some(format!(
+            "requests.{resource} {} ({})",
+            now.quota.as_ref().filter(|_| changed)?,
+            now.message.as_ref()?
+        ))
+    });
+    let proposals = proposals.collect::<Vec<_>>().join("; ");
+    notes.extend(
+        (!proposals.is_empty())
+            .then(|| Note::normal("QuotaProposed", format!("Enforce would set {proposals}"))),
+    );
+    let risk_before = old.map_or(0, |old| old.risk);
+    if new.risk != risk_before {
+        let message = format!(
+            "the risk level went from {risk_before} to {}, by how often and how far the bound was missed",
+            new.risk
+        );
+        notes.push(Note { warning: new.risk > risk_before, reason: "RiskChanged".into(), message });
+    }
+    notes
+}

@@ -1,0 +1,257 @@
+//! The status page, as pure functions of a snapshot.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use maud::{Markup, html};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use tidemark_draw::{HeatRow, card, chart, chart_legend, heatmap, heatmap_legend, page};
+use tidemark_engine::{Outlook, ResourceOutlook};
+use tidemark_features::{PerResource, Resource, Slot};
+use tonic::{Code, Status};
+
+use crate::audit::Record;
+use crate::learn::trail::Trail;
+use crate::{Decided, Entry, Snapshot};
+
+const RANKED: usize = 10;
+const HEATMAP_ROWS: usize = 30;
+
+fn label(resource: Resource) -> &'static str {
+    PerResource { cpu: "CPU", memory: "Memory" }[resource]
+}
+
+fn amount(resource: Resource, amount: Option<f64>) -> String {
+    amount.map_or_else(|| "-".to_owned(), |amount| resource.show(amount))
+}
+
+struct Row<'a> {
+    outlook: &'a Outlook,
+    entry: &'a Entry,
+    decided: PerResource<Option<Decided>>,
+    now: Slot,
+}
+
+impl<'a> Row<'a> {
+    fn new((outlook, entry): (&'a Outlook, &'a Entry), now: Slot) -> Self {
+        Self { outlook, entry, decided: PerResource::from_fn(|resource| entry.figures(resource, now)), now }
+    }
+
+    fn of(&self, resource: Resource) -> Option<&'a ResourceOutlook> {
+        self.outlook.resources[resource].as_ref()
+    }
+
+    fn known(&self) -> impl Iterator<Item = &'a ResourceOutlook> {
+        Resource::ALL.into_iter().filter_map(|resource| self.of(resource))
+    }
+
+    fn risk(&self) -> u8 {
+        self.known().map(|known| known.risk.level()).max().unwrap_or(0)
+    }
+
+    fn missed(&self) -> f64 {
+        self.known().map(|known| known.missed).fold(0.0, f64::max)
+    }
+
+    fn is_stale(&self) -> bool {
+        self.known().any(|known| known.is_stale(self.now))
+    }
+
+    fn coverage(&self) -> String {
+        match () {
+            () if self.is_stale() => "no usage".to_owned(),
+            () if !self.known().all(|known| known.warm) => "warming up".to_owned(),
+            () => format!("{:.1}%", 100.0 * (1.0 - self.missed())),
+        }
+    }
+
+    fn declared(&self, resource: Resource) -> Option<f64> {
+        self.of(resource)?.declared
+    }
+
+    fn ratio(&self, resource: Resource) -> f64 {
+        self.decided[resource].as_ref().map_or(1.0, |decided| decided.ratio)
+    }
+
+    fn freed(&self, resource: Resource) -> f64 {
+        self.declared(resource).unwrap_or(0.0) * (1.0 - self.ratio(resource).recip())
+    }
+
+    fn link(&self) -> String {
+        format!("namespaces/{}", utf8_percent_encode(&self.outlook.name, NON_ALPHANUMERIC))
+    }
+
+    fn name(&self) -> Markup {
+        html! { td { a href=(self.link()) { (self.outlook.name) } } }
+    }
+}
+
+fn errors(rows: &[&Row], resource: Resource, now: Slot) -> Markup {
+    let mut worst: Vec<_> = rows
+        .iter()
+        .filter_map(|row| Some((row.of(resource).filter(|it| it.usage.is_some())?.missed, row)))
+        .collect();
+    worst.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let all = worst.len();
+    worst.truncate(HEATMAP_ROWS);
+    let span = Trail::span(worst.iter().filter_map(|(_, row)| row.entry.trail(resource).first()).min(), now);
+    let timelines: Vec<_> = worst.iter().map(|(_, row)| row.entry.trail(resource).timeline(span)).collect();
+    let cells = worst.iter().zip(&timelines).map(|((_, row), timeline)| HeatRow {
+        name: &row.outlook.name,
+        link: row.link(),
+        timeline,
+    });
+    html! {
+        @if all > 0 {
+            h3 { (label(resource)) @if all > worst.len() { ": the " (worst.len()) " of " (all) " namespaces that missed most today" } }
+            (heatmap(span, &cells.collect::<Vec<_>>(), &format!("{} forecast error by namespace and time", label(resource))))
+        }
+    }
+}
+
+fn rankings(rows: &[&Row]) -> Markup {
+    let (mut by_risk, mut by_savings) = (rows.to_vec(), rows.to_vec());
+    by_risk.sort_by_key(|row| Reverse((row.risk(), (row.missed() * 1e6) as u32)));
+    by_savings.sort_by_key(|row| Reverse(Resource::ALL.map(|resource| (row.freed(resource) * 1e3) as u64)));
+    html! {
+        div.pair {
+            section #risk {
+                h2 { "Most at risk" }
+                table {
+                    thead { tr { th { "namespace" } th { "risk" } th { "coverage, last day" } } }
+                    @for row in by_risk.iter().take(RANKED) { tr { (row.name()) td.bad[row.risk() >= 2] { (row.risk()) } td { (row.coverage()) } } }
+                }
+            }
+            section #savings {
+                h2 { "Most to save" }
+                table {
+                    thead { tr { th { "namespace" } th { "CPU ratio" } th { "cores freed" } th { "memory freed" } } }
+                    @for row in by_savings.iter().take(RANKED) {
+                        tr { (row.name()) td { (format!("{:.2}", row.ratio(Resource::Cpu))) } @for r in Resource::ALL { td { (r.show(row.freed(r))) } } }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn listing(rows: &[&Row]) -> Markup {
+    const COLUMNS: [&str; 5] = ["usage", "bound", "declared", "quota", "ratio"];
+    html! {
+        div.scroll #all { table {
+            thead {
+                tr { th {} th {} @for resource in Resource::ALL { th colspan=(COLUMNS.len()) { (label(resource)) } } }
+                tr { th { "namespace" } th { "risk" } @for column in [COLUMNS, COLUMNS].concat() { th { (column) } } }
+            }
+            @for row in rows { tr {
+                (row.name())
+                td.bad[row.risk() >= 2] { (row.risk()) }
+                @for r in Resource::ALL {
+                    td { (amount(r, row.of(r).filter(|it| !it.is_stale(row.now)).and_then(|it| it.usage))) }
+                    td { (amount(r, row.of(r).and_then(|it| it.usage_bound))) }
+                    td { (amount(r, row.declared(r))) }
+                    td { (amount(r, row.decided[r].as_ref().map(|it| it.quota))) }
+                    td { (format!("{:.2}", row.ratio(r))) }
+                }
+            } }
+        } }
+    }
+}
+
+pub fn overview(snapshot: &Snapshot, now: Slot) -> String {
+    let all: Vec<Row> = snapshot.forecasts().map(|pair| Row::new(pair, now)).collect();
+    let mut rows: Vec<&Row> = all.iter().collect();
+    rows.sort_by_key(|row| &row.outlook.name);
+    let scored: Vec<f64> = rows
+        .iter()
+        .flat_map(|row| row.known())
+        .filter(|it| it.warm && !it.is_stale(now))
+        .map(|it| it.missed)
+        .collect();
+    let coverage = match scored.len() {
+        0 => "-".to_owned(),
+        count => format!("{:.1}%", 100.0 * (1.0 - scored.iter().sum::<f64>() / count as f64)),
+    };
+    let count = |which: fn(&Row) -> bool| rows.iter().filter(|row| which(row)).count();
+    let body = html! {
+        h1 { "Tidemark" }
+        div.soft { (rows.len()) " namespaces, as of " (now) }
+        @if rows.is_empty() {
+            div.verdict.warn { p { "Nothing has been learned yet." } p { "Namespaces appear here with their first sample." } }
+        } @else {
+            div.cards style="margin-top:18px" {
+                (card(&coverage, &format!("of the last day's bounds held; the aim is {:.1}%", 100.0 * snapshot.settings().quantile)))
+                (card(&count(|row| row.risk() >= 2).to_string(), &format!("at risk 2 or 3; {} without usage", count(|row| row.is_stale()))))
+                @for r in Resource::ALL {
+                    @let sum = |of: &dyn Fn(&Row) -> f64| r.show(rows.iter().map(|row| of(row)).sum());
+                    (card(&sum(&|row| row.freed(r)), &format!("{} freed at most, of {} declared", PerResource { cpu: "cores", memory: "memory" }[r], sum(&|row| row.declared(r).unwrap_or(0.0)))))
+                }
+            }
+            (rankings(&rows))
+            p.soft { "Freed is what today's ratios would take off the declared requests, were every Pod shrunk." }
+            h2 { "Forecast error" }
+            p.soft { "Each cell is the worst forecast of an hour. Blank is a gap. Times are UTC." }
+            (heatmap_legend())
+            @for resource in Resource::ALL { (errors(&rows, resource, now)) }
+            h2 { "All namespaces" }
+            (listing(&rows))
+        }
+    };
+    page("Tidemark", body)
+}
+
+fn resource_section(row: &Row, resource: Resource) -> Option<Markup> {
+    let (known, decided, trail) =
+        (row.of(resource)?, row.decided[resource].as_ref()?, row.entry.trail(resource));
+    let timeline = trail.timeline(Trail::span(trail.first(), row.now));
+    Some(html! {
+        section {
+            h2 { (label(resource)) }
+            figure {
+                (chart(&timeline, resource, &format!("{} of {} against its bound and quota", label(resource), row.outlook.name)))
+                figcaption {
+                    "Bound " b { (amount(resource, known.usage_bound)) } ". "
+                    "Quota " b { (resource.show(decided.quota)) } " (" (decided.quota_reason.text) "). "
+                    "Ratio " b { (format!("{:.2}", decided.ratio)) } " (" (decided.ratio_reason.text) ")."
+                }
+            }
+            table {
+                thead { tr { th { "decided" } th { "quota" } th.text { "why" } th { "ratio" } th.text { "why" } } }
+                @for past in trail.decisions.iter().rev() {
+                    tr { td { (past.slot) } td { (resource.show(past.quota)) } td.text { (past.reasons[0]) } td { (format!("{:.2}", past.ratio)) } td.text { (past.reasons[1]) } }
+                }
+            }
+        }
+    })
+}
+
+/// `None` for a namespace with no sample.
+pub fn namespace(snapshot: &Snapshot, name: &str, now: Slot, records: &[Arc<Record>]) -> Option<String> {
+    let row = Row::new((snapshot.outlook(name)?, snapshot.entry(name)?), now);
+    let body = html! {
+        a href=".." { "All namespaces" }
+        h1 style="overflow-wrap:anywhere" { (name) }
+        div.soft { "Risk " (row.risk()) ". Coverage in the last day: " (row.coverage()) ". By " (snapshot.model_id(row.outlook)) ", as of " (now) "." }
+        (chart_legend())
+        div.pair { @for section in Resource::ALL.into_iter().filter_map(|resource| resource_section(&row, resource)) { (section) } }
+        @if !records.is_empty() {
+            h2 { "Audit log" }
+            table { @for record in records {
+                tr { td { (jiff::Timestamp::from_second(record.unix_millis / 1000).unwrap_or_default()) } td.text { (record.actor) } td.text { (record.action) } td.text { (record.detail) } }
+            } }
+        }
+    };
+    Some(page(&format!("{name} · Tidemark"), body))
+}
+
+pub fn refusal(status: &Status) -> String {
+    let body = html! {
+        h1 { "Tidemark" }
+        div.verdict.warn {
+            p { (status.message()) }
+            @if status.code() == Code::Unauthenticated { p { "In a browser, give a Kubernetes token as the password, with any user name." } }
+            @if status.code() == Code::PermissionDenied { p { "A tenant's own page is at /namespaces/NAME." } }
+        }
+    };
+    page("Tidemark", body)
+}
