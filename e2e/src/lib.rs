@@ -10,9 +10,11 @@ mod operator;
 mod pki;
 mod process;
 mod wait;
+mod webhook;
 
 pub use cluster::{Cluster, Refused, path};
 pub use control_plane::{ControlPlane, Write};
-pub use operator::Operator;
-pub use process::{Daemon, Scratch, free_port, program};
+pub use operator::{Operator, http};
+pub use process::{Daemon, Scratch, free_port, program, require, skip};
 pub use wait::{PATIENCE, stays, succeeds, until, within};
+pub use webhook::pod_webhook;

@@ -31,26 +31,29 @@ impl Operator {
         operator
     }
 
-    /// One HTTP call with a JSON body: the status, 0 if there was no answer, and the body.
     pub fn call(&self, method: &str, path: &str, token: Option<&str>, body: &str) -> (u16, String) {
-        let authorization =
-            token.map_or_else(String::new, |token| format!("Authorization: Bearer {token}\r\n"));
-        let mut answer = String::new();
-        let exchange = TcpStream::connect(&self.http).and_then(|mut stream| {
-            stream.set_read_timeout(Some(PATIENCE))?;
-            // HTTP/1.0, so that the answer is not chunked and ends with the connection.
-            let head = format!("{method} {path} HTTP/1.0\r\nHost: {}\r\n{authorization}", self.http);
-            write!(
-                stream,
-                "{head}Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
-                body.len()
-            )?;
-            stream.read_to_string(&mut answer)
-        });
-        if let Err(error) = exchange {
-            return (0, error.to_string());
-        }
-        let status = answer.split(' ').nth(1).and_then(|status| status.parse().ok());
-        (status.unwrap_or(0), answer.split_once("\r\n\r\n").unwrap_or_default().1.to_owned())
+        http(&self.http, method, path, token, body)
     }
+}
+
+/// One HTTP call with a JSON body: the status, 0 if there was no answer, and the body.
+pub fn http(address: &str, method: &str, path: &str, token: Option<&str>, body: &str) -> (u16, String) {
+    let authorization = token.map_or_else(String::new, |token| format!("Authorization: Bearer {token}\r\n"));
+    let mut answer = String::new();
+    let exchange = TcpStream::connect(address).and_then(|mut stream| {
+        stream.set_read_timeout(Some(PATIENCE))?;
+        // HTTP/1.0, so that the answer is not chunked and ends with the connection.
+        let head = format!("{method} {path} HTTP/1.0\r\nHost: {address}\r\n{authorization}");
+        write!(
+            stream,
+            "{head}Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        )?;
+        stream.read_to_string(&mut answer)
+    });
+    if let Err(error) = exchange {
+        return (0, error.to_string());
+    }
+    let status = answer.split(' ').nth(1).and_then(|status| status.parse().ok());
+    (status.unwrap_or(0), answer.split_once("\r\n\r\n").unwrap_or_default().1.to_owned())
 }

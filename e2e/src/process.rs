@@ -15,12 +15,20 @@ pub fn program(name: &str) -> Option<PathBuf> {
     let tools =
         env::var_os("TIDEMARK_TOOLS").map(PathBuf::from).or(cache.map(|cache| cache.join("tidemark-tools")));
     let path = env::var_os("PATH").unwrap_or_default();
-    let folders = env::split_paths(&path).chain(tools.map(|tools| tools.join("bin")));
+    // The Python with the tests' packages comes before any other.
+    let python = tools.as_ref().map(|tools| PathBuf::from(format!("{}-python/bin", tools.display())));
+    let folders =
+        python.into_iter().chain(env::split_paths(&path)).chain(tools.map(|tools| tools.join("bin")));
     folders.map(|folder| folder.join(name)).find(|file| file.is_file())
 }
 
+/// As [`program`], but a test that lacks it says so, and fails in CI.
+pub fn require(name: &str) -> Option<PathBuf> {
+    program(name).or_else(|| skip(&format!("{name} is not on PATH; run e2e/setup")))
+}
+
 /// Says loudly that a test cannot run, and fails it in CI.
-pub(crate) fn skip<T>(why: &str) -> Option<T> {
+pub fn skip<T>(why: &str) -> Option<T> {
     assert!(env::var_os("CI").is_none(), "{why}");
     // The test runner hides what `eprintln!` prints.
     let line = format!("SKIPPED {}: {why}\n", thread::current().name().unwrap_or("a test"));
@@ -109,6 +117,10 @@ impl Daemon {
         Self { will: Will::new(r#"kill -9 "$1""#, child.id().to_string()), child, log }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
@@ -133,7 +145,7 @@ impl Daemon {
     }
 
     #[track_caller]
-    pub(crate) fn assert_alive(&mut self) {
+    pub fn assert_alive(&mut self) {
         assert_eq!(self.exit_status(), None, "{} has ended", self.log.display());
     }
 }

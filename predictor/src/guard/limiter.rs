@@ -105,14 +105,16 @@ impl Bucket {
             (self.groups.ask(key.group, second), self.callers.ask(key.caller, second));
         let so_far = SHARED * self.rate * (f64::from(now.subsec_millis()) / 1000.0 + LOAN);
         let within = |calls: u32, among: u32| f64::from(calls) <= so_far / f64::from(among);
-        let most = (self.rate * LOAN).max(2.0) as u32;
+        let most = (self.rate * LOAN).max(8.0) as u32;
         // A name made up for each call is always within its share, so it must have been seen before.
         let quiet_caller = within(caller.asked, callers) && caller.first_second < second;
         match () {
             () if within(group.asked, groups) => most,
             () if groups > 1 && !within(group.given, groups) => 0,
             () if quiet_caller => most * 3 / 4,
+            () if within(caller.asked, callers) => most * 5 / 8,
             () if within(caller.given, callers) => most / 2,
+            () if groups > 1 => most / 4,
             () => 0,
         }
     }

@@ -1,0 +1,282 @@
+//! A control plane with Tidemark's CRDs, and the objects that tests put in it.
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+use tidemark_e2e::{Cluster, ControlPlane, Operator, free_port, path, succeeds, until};
+use tidemark_features::Quantity;
+
+use crate::common::{BINARY, said, stdout, tidemark};
+
+pub const API: &str = "tidemark.io/v1alpha1";
+pub const WEBHOOKS: &str =
+    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/tidemark-webhook";
+
+pub fn plane() -> Option<ControlPlane> {
+    let plane = ControlPlane::start()?;
+    plane.install_crds(&stdout(&mut tidemark(["crds"])));
+    Some(plane)
+}
+
+/// An operator with webhooks.
+pub fn operator(cluster: &Cluster, flags: &[&str]) -> Operator {
+    let url = format!("https://127.0.0.1:{}", free_port());
+    Operator::start(BINARY, cluster, &[&["--webhook-url", &url, "--sample-interval", "1s"], flags].concat())
+}
+
+/// For the tests that disturb nothing but their own namespaces. Its node has room for everything.
+pub fn shared() -> Option<&'static (ControlPlane, Operator)> {
+    static LAB: LazyLock<Option<(ControlPlane, Operator)>> = LazyLock::new(|| {
+        let plane = plane()?;
+        plane.add_node("roomy", &json!({}), "1000", "4000Gi");
+        let operator = operator(&plane, &["--review-cache", "1s"]);
+        Some((plane, operator))
+    });
+    LAB.as_ref()
+}
+
+pub fn amount(text: &Value) -> f64 {
+    text.as_str().map_or(f64::NAN, |text| text.parse::<Quantity>().unwrap().to_f64())
+}
+
+pub fn enforce(max_cpu: &str) -> Value {
+    json!({"mode": "Enforce", "quota": {"max": {"cpu": max_cpu, "memory": "100Gi"}}})
+}
+
+pub fn with(mut base: Value, more: Value) -> Value {
+    json_patch::merge(&mut base, &more);
+    base
+}
+
+pub fn container(name: &str, cpu: &str) -> Value {
+    json!({"name": name, "image": "localhost/busybox:lab", "resources": {"requests": {"cpu": cpu, "memory": "20Mi"}}})
+}
+
+/// Waits until the API server calls a webhook, which it does a moment after the registration changes.
+pub fn await_webhook(cluster: &Cluster, name: &str) {
+    let name = format!("{name}.tidemark.io");
+    until(
+        &name,
+        || cluster.get(WEBHOOKS),
+        |it| it["webhooks"].as_array().is_some_and(|all| all.iter().any(|it| it["name"] == name)),
+    );
+    let probe = json!({"metadata": {"generateName": "probe-", "labels": {"tidemark.io/probe": "true"}}});
+    let ask = || cluster.post("/api/v1/namespaces/default/resourcequotas?dryRun=All", &probe);
+    until("the probe", ask, |it| it["metadata"]["annotations"].is_object());
+}
+
+/// A command of the binary, as the cluster's user.
+pub fn run(cluster: &Cluster, arguments: &[&str]) -> (i32, String) {
+    said(tidemark(arguments).env("KUBECONFIG", cluster.kubeconfig()).output().unwrap())
+}
+
+/// A namespace, which the QuotaPolicy of the same name selects.
+#[derive(Clone, Copy)]
+pub struct Team<'a> {
+    pub cluster: &'a Cluster,
+    pub name: &'a str,
+}
+
+impl<'a> Team<'a> {
+    pub fn new(cluster: &'a Cluster, name: &'a str) -> Self {
+        cluster.add_namespace(name, &json!({"policy": name}));
+        Self { cluster, name }
+    }
+
+    pub fn policy(self, spec: Value) -> Self {
+        let spec = with(json!({"namespaceSelector": {"matchLabels": {"policy": self.name}}}), spec);
+        self.cluster.apply(
+            &json!({"apiVersion": API, "kind": "QuotaPolicy", "metadata": {"name": self.name}, "spec": spec}),
+        );
+        self
+    }
+
+    pub fn path(self, api: &str, kind: &str, name: &str) -> String {
+        path(api, kind, Some(self.name), name)
+    }
+
+    pub fn apply(self, api: &str, kind: &str, name: &str, rest: Value) -> Value {
+        self.cluster.apply(&with(
+            json!({"apiVersion": api, "kind": kind, "metadata": {"namespace": self.name, "name": name}}),
+            rest,
+        ))
+    }
+
+    pub fn deploy_pods(self, name: &str, replicas: u32, pod: Value) {
+        let pod = with(json!({"terminationGracePeriodSeconds": 0}), pod);
+        let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod});
+        self.apply("apps/v1", "Deployment", name, json!({"spec": {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}}));
+    }
+
+    pub fn deploy(self, name: &str, replicas: u32, cpu: &str) {
+        self.deploy_pods(name, replicas, json!({"containers": [container("app", cpu)]}));
+    }
+
+    /// Those that are not on their way out.
+    pub fn pods(self) -> Vec<Value> {
+        let all = self.cluster.list(&self.path("v1", "Pod", ""));
+        all.into_iter()
+            .filter(|pod| {
+                pod["metadata"]["deletionTimestamp"].is_null() && pod["status"]["phase"] != "Failed"
+            })
+            .collect()
+    }
+
+    pub fn running(self) -> usize {
+        self.pods().iter().filter(|pod| pod["status"]["phase"] == "Running").count()
+    }
+
+    #[track_caller]
+    pub fn await_running(self, count: usize) {
+        until(
+            &format!("{count} running Pods in {}", self.name),
+            || self.running(),
+            |running| *running == count,
+        );
+    }
+
+    /// The CPU request of each Pod's first container.
+    pub fn requests(self) -> Vec<f64> {
+        self.pods()
+            .iter()
+            .map(|pod| amount(&pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]))
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn roll(self, name: &str) {
+        let (path, stamp) = (self.path("apps/v1", "Deployment", name), fastrand::u64(..).to_string());
+        let rolled = self
+            .cluster
+            .patch(&path, &json!({"spec": {"template": {"metadata": {"annotations": {"roll": stamp}}}}}));
+        let done = |it: &Value| {
+            it["observedGeneration"].as_u64() >= rolled["metadata"]["generation"].as_u64()
+                && ["replicas", "updatedReplicas", "availableReplicas"]
+                    .iter()
+                    .all(|field| it[field] == rolled["spec"]["replicas"])
+        };
+        until("the rollout", || self.cluster.get(&path)["status"].clone(), done);
+    }
+
+    pub fn hard(self, name: &str) -> Value {
+        self.cluster.get(&self.path("v1", "ResourceQuota", name))["spec"]["hard"].clone()
+    }
+
+    /// In cores. NaN while there is none.
+    pub fn quota(self) -> f64 {
+        amount(&self.hard("tidemark")["requests.cpu"])
+    }
+
+    pub fn forecast(self) -> Value {
+        self.cluster.get(&self.path(API, "QuotaForecast", "tidemark"))["status"].clone()
+    }
+
+    /// Waits until the field of the forecast at a JSON pointer has a value.
+    #[track_caller]
+    pub fn await_forecast(self, pointer: &str, value: impl Into<Value>) -> Value {
+        let value = value.into();
+        until(
+            &format!("{pointer} to be {value}"),
+            || self.forecast(),
+            |status| status.pointer(pointer) == Some(&value),
+        )
+    }
+
+    /// Returns its message.
+    #[track_caller]
+    pub fn await_condition(self, kind: &str, reason: &str) -> String {
+        let find = || {
+            self.forecast()["conditions"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .find(|it| it["type"] == kind)
+                .cloned()
+                .unwrap_or_default()
+        };
+        until(&format!("{kind} for {reason}"), find, |it| it["reason"] == reason)["message"]
+            .as_str()
+            .unwrap()
+            .into()
+    }
+
+    /// The messages of the Events with a reason.
+    pub fn events(self, reason: &str) -> String {
+        let events =
+            self.cluster.list(&format!("{}?fieldSelector=reason={reason}", self.path("v1", "Event", "")));
+        events.iter().map(|event| format!("{}\n", event["message"].as_str().unwrap())).collect()
+    }
+
+    #[track_caller]
+    pub fn await_event(self, reason: &str, part: &str) {
+        until(
+            &format!("the Event {reason} with {part:?}"),
+            || self.events(reason),
+            |text| !text.is_empty() && text.contains(part),
+        );
+    }
+
+    /// Gives a user or a service account these rules in this namespace.
+    pub fn grant(self, subject: Value, rules: Value) {
+        let (rbac, name) = ("rbac.authorization.k8s.io", subject["name"].as_str().unwrap());
+        self.apply(&format!("{rbac}/v1"), "Role", name, json!({"rules": rules}));
+        self.apply(
+            &format!("{rbac}/v1"),
+            "RoleBinding",
+            name,
+            json!({"roleRef": {"apiGroup": rbac, "kind": "Role", "name": name}, "subjects": [subject]}),
+        );
+    }
+
+    /// The Pod that a dry run admits, with an owner unless `pod` says otherwise.
+    pub fn try_admit(self, pod: Value) -> Result<Value, tidemark_e2e::Refused> {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-1", "uid": "1", "controller": true});
+        let base = json!({"metadata": {"name": "trial", "ownerReferences": [owner]}, "spec": {"containers": [container("app", "1")]}});
+        self.cluster.request(
+            "POST",
+            &format!("{}?dryRun=All", self.path("v1", "Pod", "")),
+            "application/json",
+            &with(base, pod),
+        )
+    }
+
+    /// Waits until a Pod of one core would be admitted with `cpu`.
+    #[track_caller]
+    pub fn await_admitted(self, cpu: f64) {
+        let admitted = || {
+            self.try_admit(json!({}))
+                .map(|pod| amount(&pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]))
+        };
+        until(&format!("a core to be admitted as {cpu}"), admitted, |seen| {
+            seen.as_ref().is_ok_and(|seen| *seen == cpu)
+        });
+    }
+
+    pub fn delete(self) {
+        let path = path("v1", "Namespace", None, self.name);
+        self.cluster.delete(&path);
+        until("the namespace to go", || self.cluster.get(&path), Value::is_null);
+    }
+}
+
+/// A token with every right.
+pub fn admin_token(cluster: &Cluster) -> String {
+    cluster.apply(&json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": "e2e-admin"},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "name": "admin", "namespace": "default"}],
+    }));
+    let token = cluster.token("default", "admin");
+    succeeds("the admin's rights", || {
+        Some(cluster.kubectl(&["auth", "can-i", "*", "*", "--as", "system:serviceaccount:default:admin"]))
+            .filter(|it| it.status.success())
+            .ok_or(())
+    });
+    token
+}
+
+pub fn predict(operator: &Operator, token: &str, namespace: &str) -> (u16, Value) {
+    let (status, body) =
+        operator.call("POST", "/v1/predict", Some(token), &json!({"namespace": namespace}).to_string());
+    (status, serde_json::from_str(&body).unwrap_or_default())
+}

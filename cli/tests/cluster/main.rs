@@ -1,0 +1,11 @@
+//! The operator on a real control plane, and under `kubelets` on real nodes.
+
+mod access;
+mod arbiter;
+#[path = "../common/mod.rs"]
+mod common;
+mod failures;
+mod lab;
+mod leaving;
+mod oversell;
+mod quotas;

@@ -1,0 +1,110 @@
+//! Running the binary.
+#![allow(dead_code, reason = "each test program uses its own part")]
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use tidemark_e2e::{Daemon, Scratch, free_port, http, until};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_tidemark");
+
+pub fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().into()
+}
+
+pub fn tidemark(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    let mut command = Command::new(BINARY);
+    command
+        .args(arguments)
+        .env_remove("TIDEMARK_SERVER")
+        .env_remove("TIDEMARK_TOKEN")
+        .env("KUBECONFIG", "/nonexistent");
+    command
+}
+
+/// The exit status, and both streams as one text.
+pub fn said(output: Output) -> (i32, String) {
+    (
+        output.status.code().unwrap_or(-1),
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned(),
+    )
+}
+
+/// Standard output, of a command that must succeed.
+#[track_caller]
+pub fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", said(output).1);
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
+
+/// The sum of the series whose name and labels start with `prefix`.
+pub fn metric(scrape: &str, prefix: &str) -> f64 {
+    scrape
+        .lines()
+        .filter(|line| line.starts_with(prefix))
+        .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+        .sum()
+}
+
+/// A running `tidemark serve` or `tidemark demo`.
+pub struct Service {
+    pub process: Daemon,
+    pub grpc: String,
+    pub http: String,
+    _scratch: Scratch,
+}
+
+impl Service {
+    pub fn spawn(mut command: Command) -> Self {
+        let (scratch, [grpc, http]) =
+            (Scratch::default(), [(); 2].map(|()| format!("127.0.0.1:{}", free_port())));
+        let process =
+            Daemon::start(command.args(["--grpc", &grpc, "--http", &http]), scratch.path().join("log"));
+        Self { process, grpc, http, _scratch: scratch }
+    }
+
+    pub fn ready(mut self) -> Self {
+        let listening = || {
+            self.process.assert_alive();
+            self.process.log().contains("listening")
+        };
+        until("the service", listening, |listening| *listening);
+        self
+    }
+
+    pub fn start(arguments: &[&str]) -> Self {
+        Self::spawn(tidemark(arguments)).ready()
+    }
+
+    pub fn get(&self, path: &str) -> (u16, String) {
+        http(&self.http, "GET", path, None, "")
+    }
+
+    pub fn post(&self, path: &str, body: &Value) -> (u16, Value) {
+        let (status, text) = http(&self.http, "POST", path, None, &body.to_string());
+        (status, serde_json::from_str(&text).unwrap_or(Value::String(text)))
+    }
+
+    /// A client command against this service.
+    pub fn client(&self, arguments: &[&str]) -> Command {
+        let mut command = tidemark(arguments);
+        command.args(["--server", &self.grpc]);
+        command
+    }
+
+    pub fn stop(mut self) {
+        self.process.signal("TERM");
+        let status = until("the service to stop", || self.process.exit_status(), Option::is_some);
+        assert!(status.unwrap().success(), "{}", self.process.log());
+    }
+}

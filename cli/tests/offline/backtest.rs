@@ -1,0 +1,57 @@
+//! `tidemark demo` and `tidemark backtest`.
+
+use std::fs;
+
+use serde_json::Value;
+use tidemark_e2e::Scratch;
+
+use crate::common::*;
+
+#[test]
+fn the_demo_saves_a_history_whose_backtest_gives_the_same_figures_and_every_output() {
+    let scratch = Scratch::default();
+    let run = |arguments: &[&str]| stdout(tidemark(arguments).current_dir(scratch.path()));
+    let demo = run(&["demo", "--once", "--save-history", "history.csv"]);
+    assert_has(&demo, &["shop", "nightly-batch", "freed at most", "daily max"]);
+    assert!(demo.ends_with(&run(&[
+        "backtest",
+        "history.csv",
+        "--forecasts",
+        "out.csv",
+        "--report",
+        "out.html"
+    ])));
+
+    let read = |name: &str| fs::read_to_string(scratch.path().join(name)).unwrap();
+    assert!(
+        read("out.csv").starts_with("timestamp,namespace,resource,bound,quota,ratio\n2026-01-05T00:00:00Z,")
+    );
+    assert_eq!(read("out.csv").lines().count() - 1, 2 * (read("history.csv").lines().count() - 1));
+    assert!(!read("out.html").contains("http") && !read("out.html").contains("<script"));
+    let json: Value = serde_json::from_str(&run(&["backtest", "history.csv", "--json"])).unwrap();
+    assert_eq!(json["namespaces"].as_array().unwrap().len(), 5);
+}
+
+#[test]
+fn a_failure_is_1_a_wrong_call_is_2_and_neither_touches_an_old_output() {
+    let scratch = Scratch::default();
+    scratch.write(
+        "bad.csv",
+        "timestamp,namespace,cpu_usage\n2026-01-01T00:00:00Z,a,1\n2026-01-01T00:05:00Z,a,lots\n",
+    );
+    let old = scratch.write("out.html", "old");
+    for (arguments, code, complaint) in [
+        (&["backtest", "bad.csv", "--report", "out.html"][..], 1, "lots"),
+        (&["backtest", "absent.csv"], 1, "absent.csv"),
+        (&["backtest", "bad.csv", "--forecasts", "bad.csv"], 2, "named twice"),
+        (&["backtest", "bad.csv", "--quantile", "2"], 2, "from 0.5 to 0.9999"),
+        (&["backtest"], 2, "FILE"),
+        (&["operator"], 1, "found no cluster"),
+        (&["operator", "--webhook-url", "http://127.0.0.1:1"], 2, "HTTPS"),
+        (&["operator", "--alerts", "bad.csv"], 1, "bad.csv"),
+    ] {
+        let (status, text) = said(tidemark(arguments).current_dir(scratch.path()).output().unwrap());
+        assert!(status == code && text.contains(complaint), "{arguments:?}: {status} {text}");
+    }
+    assert_eq!(fs::read_to_string(old).unwrap(), "old");
+}

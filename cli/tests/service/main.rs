@@ -1,0 +1,7 @@
+//! `tidemark serve`, through its ports.
+
+mod api;
+#[path = "../common/mod.rs"]
+mod common;
+mod guards;
+mod store;
