@@ -68,7 +68,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             )),
         ),
         ("operator", install::operator(&client, &index, namespace).await),
-        ("rights", rights::check(&client, namespace).await),
+        ("rights", rights::check(&client, &index, namespace).await),
         ("usage", install::usage(&client, &index, args.prometheus.client()?).await),
         ("webhook", install::webhook(&client, &index).await),
         ("certificates", install::certificates(&client).await),

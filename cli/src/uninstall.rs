@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod, Secret};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
@@ -84,6 +84,11 @@ impl Remover<'_> {
             self.own::<Deployment>().list(&operator).await.map_err(failed("looking for the operator"))?
         {
             self.delete(self.own::<Deployment>(), &deployment.name_any()).await?;
+        }
+        for set in
+            self.own::<StatefulSet>().list(&operator).await.map_err(failed("looking for the operator"))?
+        {
+            self.delete(self.own::<StatefulSet>(), &set.name_any()).await?;
         }
         for daemons in self.own::<DaemonSet>().list(&agent).await.map_err(failed("looking for the agent"))? {
             self.delete(self.own::<DaemonSet>(), &daemons.name_any()).await?;

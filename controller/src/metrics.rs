@@ -9,7 +9,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use tidemark_cluster::crd::Mode;
-use tidemark_cluster::index::Namespace;
+use tidemark_cluster::index::{Happening, Namespace};
 use tidemark_cluster::lease::Leadership;
 use tidemark_cluster::slim::{Name, Owner};
 use tidemark_cluster::watch::SharedIndex;
@@ -117,13 +117,15 @@ fn declared_by_workload(namespace: &Namespace) -> BTreeMap<String, Totals> {
 impl Collector for Tenants {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let names: Vec<Name> = self.0.read().namespaces().keys().cloned().collect();
-        let [mut declared, mut admitted, mut refused, mut enforced, mut limited] =
-            [(); 5].map(|()| Series::new());
+        let [mut declared, mut admitted, mut refused, mut enforced, mut limited, mut oom_kills] =
+            [(); 6].map(|()| Series::new());
         for name in names {
             let index = self.0.read();
             let Some(namespace) = index.namespace(&name).filter(|it| it.meta.is_some()) else { continue };
             let census = Census::of(namespace, tidemark_cluster::now(), i64::MAX);
             let workloads = declared_by_workload(namespace);
+            let killed = namespace.activity.count(Happening::OomKilled, tidemark_cluster::now());
+            oom_kills.push((vec![("namespace", name.to_string())], killed as f64));
             for resource in Resource::ALL {
                 let labels =
                     || vec![("namespace", name.to_string()), ("resource", resource.name().to_owned())];
@@ -154,6 +156,7 @@ impl Collector for Tenants {
                 declared,
             ),
             ("tidemark_admitted_requests", "Requests after overselling, which a quota charges", admitted),
+            ("tidemark_recent_oom_kills", "Containers killed for memory in the last 5 minutes", oom_kills),
             ("tidemark_refused_requests", "Declared requests of the Pods that a quota refuses", refused),
             ("tidemark_enforced_quota", "The quota that Tidemark enforces, in cores or bytes", enforced),
             (

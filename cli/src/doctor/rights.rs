@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client};
+use tidemark_cluster::index::Index;
 use tidemark_cluster::review::{Action, Reviewer, User};
 
 use super::{Finding, fail, ok, some};
@@ -14,7 +15,7 @@ use crate::cluster::failed;
 use crate::uninstall::OPERATOR;
 
 /// Group, resources, verbs, and whether they are needed only in Tidemark's namespace.
-const NEEDED: [(&str, &str, &str, bool); 14] = [
+const NEEDED: [(&str, &str, &str, bool); 13] = [
     (
         "",
         "namespaces nodes pods resourcequotas limitranges replicationcontrollers events",
@@ -23,7 +24,6 @@ const NEEDED: [(&str, &str, &str, bool); 14] = [
     ),
     ("", "resourcequotas limitranges", "create patch delete", false),
     ("", "events", "create", false),
-    ("", "nodes pods", "get patch", false),
     ("apps", "deployments replicasets statefulsets daemonsets", "list watch", false),
     ("apps", "replicasets statefulsets daemonsets", "patch", false),
     ("batch", "jobs", "list watch patch", false),
@@ -38,13 +38,12 @@ const NEEDED: [(&str, &str, &str, bool); 14] = [
 
 /// The operator's service account, or outside a cluster whoever runs this.
 async fn subject(client: &Client, namespace: &str) -> anyhow::Result<User> {
-    let found = Api::<Deployment>::namespaced(client.clone(), namespace)
-        .list(&ListParams::default().labels(OPERATOR))
-        .await;
+    let found =
+        Api::<Pod>::namespaced(client.clone(), namespace).list(&ListParams::default().labels(OPERATOR)).await;
     let account = found
         .map_err(failed("looking for the operator"))?
         .into_iter()
-        .find_map(|it| it.spec?.template.spec?.service_account_name);
+        .find_map(|it| it.spec?.service_account_name);
     if let Some(account) = account {
         let groups = vec![
             "system:authenticated".into(),
@@ -65,7 +64,7 @@ async fn subject(client: &Client, namespace: &str) -> anyhow::Result<User> {
     Ok(review.status.and_then(|status| status.user_info).unwrap_or_default().into())
 }
 
-pub async fn check(client: &Client, namespace: &str) -> anyhow::Result<Finding> {
+pub async fn check(client: &Client, index: &Index, namespace: &str) -> anyhow::Result<Finding> {
     let (user, reviewer, mut lacking) = (
         Arc::new(subject(client, namespace).await?),
         Reviewer::new(client.clone(), Duration::ZERO),
@@ -81,6 +80,12 @@ pub async fn check(client: &Client, namespace: &str) -> anyhow::Result<Finding> 
                 lacking.push(format!("{verb} {resource}"));
             }
         }
+    }
+    let guards = Action { verb: "patch", group: "", resource: "nodes", namespace: None, name: None };
+    if index.node_policies().values().any(|rules| index.enforces_on_nodes(rules))
+        && !reviewer.allows(&user, &guards).await?
+    {
+        lacking.push("patch nodes (see rbac.nodes)".into());
     }
     Ok(match lacking.is_empty() {
         true => ok(format!("{} has what the operator needs", user.name)),

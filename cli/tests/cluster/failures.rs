@@ -10,7 +10,7 @@ use crate::common::{BINARY, assert_has, metric, stdout, tidemark};
 use crate::lab::*;
 
 /// Three days, and the next half hour, of a Pod that uses one core and declares four.
-fn history() -> Seed {
+pub fn history() -> Seed {
     let (now, mut seed) = (tidemark_cluster::now(), Seed::default());
     let times = || (now - 3 * 86_400..now + 1800).step_by(60);
     let labels = r#"namespace="shop",pod="app",container="app""#;
@@ -36,7 +36,7 @@ fn backfill_then_a_cut_source_a_killed_leader_and_a_reborn_namespace() {
     let (Some(plane), Some(prometheus)) = (plane(), Prometheus::start(&history())) else { return };
     plane.add_node("roomy", &json!({}), "100", "400Gi");
     let (team, token) = (Team::new(&plane, "shop"), admin_token(&plane));
-    team.apply("v1", "Pod", "app", json!({"spec": {"containers": [container("app", "4")]}}));
+    team.apply("v1", "Pod", "app", json!({"metadata": {"labels": {"tidemark.io/oversell": "true"}}, "spec": {"containers": [container("app", "4")]}}));
     team.apply(
         "v1",
         "ResourceQuota",
@@ -116,6 +116,10 @@ fn with_tidemark_dead_pods_start_a_rollout_ends_a_namespace_goes_and_edits_are_u
     team.roll("web");
     assert_eq!((team.requests(), team.quota()), (vec![0.5; 4], 2.5));
     doomed.delete();
+    assert_has(
+        plane.get("/metrics").as_str().unwrap(),
+        &["apiserver_admission_webhook_fail_open_count{name=\"pods.tidemark.io\""],
+    );
     plane.patch(
         &team.path("v1", "ResourceQuota", "tidemark"),
         &json!({"spec": {"hard": {"requests.cpu": "500"}}}),

@@ -52,19 +52,6 @@ pub fn container(name: &str, cpu: &str) -> Value {
     json!({"name": name, "image": "localhost/busybox:lab", "resources": {"requests": {"cpu": cpu, "memory": "20Mi"}}})
 }
 
-/// Waits until the API server calls a webhook, which it does a moment after the registration changes.
-pub fn await_webhook(cluster: &Cluster, name: &str) {
-    let name = format!("{name}.tidemark.io");
-    until(
-        &name,
-        || cluster.get(WEBHOOKS),
-        |it| it["webhooks"].as_array().is_some_and(|all| all.iter().any(|it| it["name"] == name)),
-    );
-    let probe = json!({"metadata": {"generateName": "probe-", "labels": {"tidemark.io/probe": "true"}}});
-    let ask = || cluster.post("/api/v1/namespaces/default/resourcequotas?dryRun=All", &probe);
-    until("the probe", ask, |it| it["metadata"]["annotations"].is_object());
-}
-
 /// A command of the binary, as the cluster's user.
 pub fn run(cluster: &Cluster, arguments: &[&str]) -> (i32, String) {
     said(tidemark(arguments).env("KUBECONFIG", cluster.kubeconfig()).output().unwrap())
@@ -105,7 +92,7 @@ impl<'a> Team<'a> {
     pub fn deploy_pods(self, name: &str, replicas: u32, pod: Value) {
         let pod = with(json!({"terminationGracePeriodSeconds": 0}), pod);
         let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod});
-        self.apply("apps/v1", "Deployment", name, json!({"spec": {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}}));
+        self.apply("apps/v1", "Deployment", name, json!({"metadata": {"labels": {"e2e": "true"}}, "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}}));
     }
 
     pub fn deploy(self, name: &str, replicas: u32, cpu: &str) {
@@ -249,7 +236,8 @@ impl<'a> Team<'a> {
         };
         until(&format!("a core to be admitted as {cpu}"), admitted, |seen| {
             seen.as_ref().is_ok_and(|seen| *seen == cpu)
-        });
+        })
+        .unwrap();
     }
 
     pub fn delete(self) {

@@ -5,6 +5,7 @@ mod arbiter;
 #[path = "../common/mod.rs"]
 mod common;
 mod failures;
+mod kubelets;
 mod lab;
 mod leaving;
 mod oversell;

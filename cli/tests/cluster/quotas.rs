@@ -155,7 +155,7 @@ fn the_api_server_refuses_a_policy_that_makes_no_sense() {
         (json!({"quota": {"min": {"cpu": "3"}, "max": {"cpu": 2}}}), "min.cpu is above max.cpu"),
         (json!({"quota": {"max": {"memory": "1GB"}}}), "spec.quota.max.memory"),
         (json!({"oversell": {"memory": {"max": 1.4}}}), "spec.oversell.memory.max"),
-        (json!({"weight": 0}), "spec.weight"),
+        (json!({"weight": -1}), "spec.weight"),
     ] {
         let spec = with(json!({"namespaceSelector": {"matchLabels": {"policy": "none"}}}), spec);
         let refused = plane

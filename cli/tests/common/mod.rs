@@ -47,6 +47,16 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     }
 }
 
+/// The fenced blocks of one language in a page of the manual.
+pub fn blocks(page: &str, language: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(root().join(page)).unwrap();
+    text.split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned()))
+        .collect()
+}
+
 /// The sum of the series whose name and labels start with `prefix`.
 pub fn metric(scrape: &str, prefix: &str) -> f64 {
     scrape

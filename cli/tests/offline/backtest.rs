@@ -27,7 +27,7 @@ fn the_demo_saves_a_history_whose_backtest_gives_the_same_figures_and_every_outp
         read("out.csv").starts_with("timestamp,namespace,resource,bound,quota,ratio\n2026-01-05T00:00:00Z,")
     );
     assert_eq!(read("out.csv").lines().count() - 1, 2 * (read("history.csv").lines().count() - 1));
-    assert!(!read("out.html").contains("http") && !read("out.html").contains("<script"));
+    assert!(!read("out.html").contains("://") && !read("out.html").contains("<script"));
     let json: Value = serde_json::from_str(&run(&["backtest", "history.csv", "--json"])).unwrap();
     assert_eq!(json["namespaces"].as_array().unwrap().len(), 5);
 }

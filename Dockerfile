@@ -1,0 +1,10 @@
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --release --locked && strip target/release/tidemark
+
+FROM debian:bookworm-slim
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /source/target/release/tidemark /usr/local/bin/
+USER 65532:65532
+ENTRYPOINT ["tidemark"]

@@ -1,0 +1,1365 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: quotapolicies.tidemark.io
+spec:
+  group: tidemark.io
+  names:
+    categories:
+    - tidemark
+    kind: QuotaPolicy
+    plural: quotapolicies
+    shortNames:
+    - qp
+    singular: quotapolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .spec.priority
+      name: Priority
+      type: integer
+    - jsonPath: .status.namespaces
+      name: Namespaces
+      type: integer
+    - jsonPath: .spec.quota.max.cpu
+      name: Max-CPU
+      type: string
+    - jsonPath: .spec.quota.max.memory
+      name: Max-Memory
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Selects namespaces, and sets the limits within which Tidemark sizes their
+          quotas and oversells.
+        properties:
+          spec:
+            properties:
+              mode:
+                default: Observe
+                description: Observe decides and reports. Enforce also writes.
+                enum:
+                - Observe
+                - Enforce
+                type: string
+              namespaceSelector:
+                description: An empty selector takes every namespace but those of Kubernetes and of Tidemark.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+              oversell:
+                default:
+                  cpu: {}
+                  enabled: false
+                  memory: {}
+                  requireLimits: false
+                description: Divides the requests of new Pods by a ratio.
+                properties:
+                  cpu:
+                    default: {}
+                    properties:
+                      fixed:
+                        description: Pins the ratio, within the cap.
+                        format: double
+                        maximum: 3.0
+                        minimum: 1.0
+                        nullable: true
+                        type: number
+                      max:
+                        default: 2.0
+                        description: The cap on the ratio, learned or pinned.
+                        format: double
+                        maximum: 3.0
+                        minimum: 1.0
+                        nullable: true
+                        type: number
+                    type: object
+                  enabled:
+                    default: false
+                    type: boolean
+                  memory:
+                    default: {}
+                    properties:
+                      fixed:
+                        description: Pins the ratio, within the cap.
+                        format: double
+                        maximum: 1.3
+                        minimum: 1.0
+                        nullable: true
+                        type: number
+                      max:
+                        default: 1.0
+                        description: The cap on the ratio, learned or pinned.
+                        format: double
+                        maximum: 1.3
+                        minimum: 1.0
+                        nullable: true
+                        type: number
+                    type: object
+                  nodePools:
+                    description: Ratios for Pods that can run in one node pool only. The first that applies wins.
+                    items:
+                      properties:
+                        cpu:
+                          description: Pins the CPU ratio, within the cap.
+                          format: double
+                          maximum: 3.0
+                          minimum: 1.0
+                          nullable: true
+                          type: number
+                        memory:
+                          description: Pins the memory ratio, within the cap.
+                          format: double
+                          maximum: 1.3
+                          minimum: 1.0
+                          nullable: true
+                          type: number
+                        nodeSelector:
+                          description: >-
+                            Applies to a Pod whose nodeName, nodeSelector or required affinity allows only
+                            nodes that match.
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: >-
+                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                    0)
+                              maxItems: 64
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                      required:
+                      - nodeSelector
+                      type: object
+                    maxItems: 32
+                    type: array
+                  requireLimits:
+                    default: false
+                    description: >-
+                      Shrinks a resource only in Pods where every container that requests it also has
+                      a limit on it.
+                    type: boolean
+                  rolloutPercent:
+                    description: Shrinks only this percentage of workloads, always the same ones. By default 100.
+                    format: uint8
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
+              perNamespace:
+                additionalProperties:
+                  properties:
+                    max:
+                      nullable: true
+                      properties:
+                        cpu:
+                          maxLength: 40
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        memory:
+                          maxLength: 40
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    min:
+                      nullable: true
+                      properties:
+                        cpu:
+                          maxLength: 40
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        memory:
+                          maxLength: 40
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    weight:
+                      format: double
+                      maximum: 1000000.0
+                      minimum: 0.001
+                      nullable: true
+                      type: number
+                  type: object
+                description: Exceptions, by the name of the namespace.
+                maxProperties: 5000
+                type: object
+              priority:
+                default: 0
+                description: >-
+                  Of the policies that select a namespace, the highest priority wins, and then
+                  the first by name.
+                format: int32
+                type: integer
+              quota:
+                description: Without this, the policy only oversells.
+                nullable: true
+                properties:
+                  adopt:
+                    description: Manages a ResourceQuota that already exists, in place of making one.
+                    nullable: true
+                    properties:
+                      enabled:
+                        default: false
+                        type: boolean
+                      name:
+                        description: >-
+                          By default the first quota by name that has no scope and limits CPU or memory
+                          requests.
+                        maxLength: 253
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    type: object
+                  budget:
+                    description: The most that the quotas may add up to.
+                    nullable: true
+                    properties:
+                      cpu:
+                        maxLength: 40
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        maxLength: 40
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      name:
+                        description: |-
+                          Policies that give the same name share one budget, the lowest that any of them states.
+                          By default the name of the policy.
+                        maxLength: 253
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    type: object
+                  defaultRequests:
+                    description: >-
+                      Requests for containers that state none, which a quota would refuse. Set
+                      through a LimitRange.
+                    nullable: true
+                    properties:
+                      cpu:
+                        maxLength: 40
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        maxLength: 40
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  max:
+                    description: The highest quota. For an adopted quota, by default its value before adoption.
+                    nullable: true
+                    properties:
+                      cpu:
+                        maxLength: 40
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        maxLength: 40
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  min:
+                    description: The lowest quota. By default 1 core and 1Gi, or max if that is lower.
+                    nullable: true
+                    properties:
+                      cpu:
+                        maxLength: 40
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        maxLength: 40
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: min.cpu is above max.cpu
+                  rule: "!has(self.min) || !has(self.max) || !has(self.min.cpu) || !has(self.max.cpu) || quantity(string(self.min.cpu)).compareTo(quantity(string(self.max.cpu))) <= 0"
+                - message: min.memory is above max.memory
+                  rule: "!has(self.min) || !has(self.max) || !has(self.min.memory) || !has(self.max.memory) || quantity(string(self.min.memory)).compareTo(quantity(string(self.max.memory))) <= 0"
+              weight:
+                default: 1.0
+                description: Each namespace's share of a contended budget, relative to the others.
+                format: double
+                maximum: 1000000.0
+                minimum: 0.001
+                type: number
+            required:
+            - namespaceSelector
+            type: object
+            x-kubernetes-validations:
+            - message: Enforce needs quota.max.cpu and quota.max.memory, unless quota.adopt is enabled
+              rule: >-
+                self.mode != 'Enforce' || !has(self.quota) || (has(self.quota.adopt) &&
+                self.quota.adopt.enabled) || (has(self.quota.max) && has(self.quota.max.cpu) &&
+                has(self.quota.max.memory))
+          status:
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              namespaces:
+                default: 0
+                description: The namespaces that this policy governs.
+                format: int64
+                type: integer
+              shadowed:
+                default: 0
+                description: The namespaces that it selects, but another policy governs.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: QuotaPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: quotaforecasts.tidemark.io
+spec:
+  group: tidemark.io
+  names:
+    categories:
+    - tidemark
+    kind: QuotaForecast
+    plural: quotaforecasts
+    shortNames:
+    - qf
+    singular: quotaforecast
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.cpu.demand
+      name: CPU-Demand
+      type: string
+    - jsonPath: .status.cpu.quota
+      name: CPU-Quota
+      type: string
+    - jsonPath: .status.cpu.reason
+      name: CPU-Reason
+      type: string
+    - jsonPath: .status.memory.demand
+      name: Mem-Demand
+      type: string
+    - jsonPath: .status.memory.quota
+      name: Mem-Quota
+      type: string
+    - jsonPath: .status.memory.reason
+      name: Mem-Reason
+      type: string
+    - jsonPath: .status.cpu.ratio
+      name: Ratio
+      type: number
+    - jsonPath: .status.risk
+      name: Risk
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.policy
+      name: Policy
+      priority: 1
+      type: string
+    - jsonPath: .status.cpu.bound
+      name: CPU-Bound
+      priority: 1
+      type: string
+    - jsonPath: .status.memory.bound
+      name: Mem-Bound
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What Tidemark forecasts and decides for this namespace, and why.
+        properties:
+          spec:
+            type: object
+          status:
+            nullable: true
+            properties:
+              adopted:
+                description: The ResourceQuota that Tidemark took over, as it was then.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  original:
+                    additionalProperties:
+                      type: string
+                    default: {}
+                    description: >-
+                      Its limits on CPU and memory requests, by key. One that is absent here was
+                      absent there.
+                    type: object
+                required:
+                - name
+                type: object
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              cpu:
+                default: {}
+                properties:
+                  admitted:
+                    description: "Requests after overselling: what the quota charges."
+                    nullable: true
+                    type: string
+                  bound:
+                    description: The forecast bound on the next hour's peak usage.
+                    nullable: true
+                    type: string
+                  demand:
+                    description: Declared requests, with those of the Pods that a quota refuses.
+                    nullable: true
+                    type: string
+                  message:
+                    description: What decided it, in a sentence.
+                    nullable: true
+                    type: string
+                  oversell:
+                    description: How much of the declared requests may be shrunk.
+                    nullable: true
+                    properties:
+                      eligiblePercent:
+                        default: 0
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      exempt:
+                        additionalProperties:
+                          type: string
+                        description: The requests that are left alone, by reason.
+                        type: object
+                    type: object
+                  quota:
+                    description: The quota that was decided, exactly.
+                    nullable: true
+                    type: string
+                  ratio:
+                    description: The learned oversell ratio.
+                    format: double
+                    nullable: true
+                    type: number
+                  ratioReason:
+                    nullable: true
+                    type: string
+                  reason:
+                    description: What decided it, in a word.
+                    nullable: true
+                    type: string
+                  safeLimit:
+                    description: The highest quota that an admin may set by hand.
+                    nullable: true
+                    type: string
+                  want:
+                    description: The quota before pacing, min, max and the budget.
+                    nullable: true
+                    type: string
+                type: object
+              edits:
+                additionalProperties:
+                  description: The last edit of the managed quota that had one outcome.
+                  properties:
+                    count:
+                      default: 0
+                      description: >-
+                        How often in a row this editor has asked for these values, each within an hour
+                        of the last.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    editor:
+                      default: ""
+                      type: string
+                    kept:
+                      default: {}
+                      properties:
+                        cpu:
+                          maxLength: 40
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        memory:
+                          maxLength: 40
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    message:
+                      default: ""
+                      type: string
+                    requested:
+                      default: {}
+                      properties:
+                        cpu:
+                          maxLength: 40
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        memory:
+                          maxLength: 40
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    safeLimit:
+                      default: {}
+                      properties:
+                        cpu:
+                          maxLength: 40
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        memory:
+                          maxLength: 40
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    time:
+                      default: ""
+                      description: RFC 3339.
+                      type: string
+                  type: object
+                description: |-
+                  The last edit of the managed quota with each outcome: accepted, pinned, released, rolledBack,
+                  refused, forbidden, deleted or reverted.
+                type: object
+              memory:
+                default: {}
+                properties:
+                  admitted:
+                    description: "Requests after overselling: what the quota charges."
+                    nullable: true
+                    type: string
+                  bound:
+                    description: The forecast bound on the next hour's peak usage.
+                    nullable: true
+                    type: string
+                  demand:
+                    description: Declared requests, with those of the Pods that a quota refuses.
+                    nullable: true
+                    type: string
+                  message:
+                    description: What decided it, in a sentence.
+                    nullable: true
+                    type: string
+                  oversell:
+                    description: How much of the declared requests may be shrunk.
+                    nullable: true
+                    properties:
+                      eligiblePercent:
+                        default: 0
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      exempt:
+                        additionalProperties:
+                          type: string
+                        description: The requests that are left alone, by reason.
+                        type: object
+                    type: object
+                  quota:
+                    description: The quota that was decided, exactly.
+                    nullable: true
+                    type: string
+                  ratio:
+                    description: The learned oversell ratio.
+                    format: double
+                    nullable: true
+                    type: number
+                  ratioReason:
+                    nullable: true
+                    type: string
+                  reason:
+                    description: What decided it, in a word.
+                    nullable: true
+                    type: string
+                  safeLimit:
+                    description: The highest quota that an admin may set by hand.
+                    nullable: true
+                    type: string
+                  want:
+                    description: The quota before pacing, min, max and the budget.
+                    nullable: true
+                    type: string
+                type: object
+              mode:
+                default: Observe
+                enum:
+                - Observe
+                - Enforce
+                type: string
+              namespaceUID:
+                default: ""
+                description: A status restored into another namespace of the same name is ignored.
+                type: string
+              policy:
+                description: The QuotaPolicy that governs the namespace.
+                nullable: true
+                type: string
+              resourceQuota:
+                description: The ResourceQuota that Tidemark manages, or would in Enforce.
+                nullable: true
+                type: string
+              risk:
+                default: 0
+                description: "From 0 to 3: how often the bounds were missed in the last day."
+                format: int32
+                type: integer
+              state:
+                description: >-
+                  What the next decision needs of the last ones, as versioned JSON. Not an
+                  interface.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: QuotaForecast
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodepolicies.tidemark.io
+spec:
+  group: tidemark.io
+  names:
+    categories:
+    - tidemark
+    kind: NodePolicy
+    plural: nodepolicies
+    singular: nodepolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.measured
+      name: Measured
+      type: integer
+    - jsonPath: .status.hot
+      name: Hot
+      type: integer
+    - jsonPath: .status.critical
+      name: Critical
+      type: integer
+    - jsonPath: .status.cpu.ratio
+      name: CPU-Ratio
+      type: number
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Selects nodes, and sets how Tidemark steers Pods away from their heat, relieves
+          them and oversells them.
+        properties:
+          spec:
+            properties:
+              capStepping:
+                default:
+                  cpu: 1.6
+                  enabled: false
+                  hotNodesPercent: 20
+                  memory: 1.1
+                  recoverySeconds: 7200
+                description: >-
+                  Lowers every ratio's cap, in the whole cluster, while these nodes are under
+                  pressure.
+                properties:
+                  cpu:
+                    default: 1.6
+                    description: The highest CPU cap under pressure.
+                    format: double
+                    maximum: 3.0
+                    minimum: 1.0
+                    type: number
+                  enabled:
+                    default: false
+                    type: boolean
+                  hotNodesPercent:
+                    default: 20
+                    description: There is pressure while this share of the measured nodes is hot or critical.
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 1.0
+                    type: integer
+                  memory:
+                    default: 1.1
+                    format: double
+                    maximum: 1.3
+                    minimum: 1.0
+                    type: number
+                  recoverySeconds:
+                    default: 7200
+                    description: How long the caps take to come back, in ten steps.
+                    format: uint32
+                    maximum: 604800.0
+                    minimum: 10.0
+                    type: integer
+                type: object
+              heat:
+                default:
+                  cpu:
+                    coolPercent: 70
+                    hotPercent: 80
+                  criticalAvailable: 300Mi
+                  criticalPercent: 85
+                  criticalPercentAvailable: 1Gi
+                  hotAfterSeconds: 60
+                  memory:
+                    coolPercent: 70
+                    hotPercent: 80
+                  settleSeconds: 60
+                  staleAfterSeconds: 60
+                description: When a node is hot or critical.
+                properties:
+                  cpu:
+                    default:
+                      coolPercent: 70
+                      hotPercent: 80
+                    description: Use of one resource, in percent of the node's real allocatable.
+                    properties:
+                      coolPercent:
+                        default: 70
+                        description: A hot node stays hot until it is under this.
+                        format: uint32
+                        maximum: 99.0
+                        minimum: 1.0
+                        type: integer
+                      hotPercent:
+                        default: 80
+                        format: uint32
+                        maximum: 100.0
+                        minimum: 2.0
+                        type: integer
+                    type: object
+                    x-kubernetes-validations:
+                    - message: coolPercent (by default 70) must be under hotPercent (by default 80)
+                      rule: self.coolPercent < self.hotPercent
+                  criticalAvailable:
+                    default: 300Mi
+                    description: With less memory available, a node is critical.
+                    maxLength: 40
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                  criticalPercent:
+                    default: 85
+                    description: At this heat, a node is critical already under criticalPercentAvailable.
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 1.0
+                    type: integer
+                  criticalPercentAvailable:
+                    default: 1Gi
+                    maxLength: 40
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                  hotAfterSeconds:
+                    default: 60
+                    description: How long a node must stay above a hot mark to be hot.
+                    format: uint32
+                    maximum: 3600.0
+                    minimum: 0.0
+                    type: integer
+                  memory:
+                    default:
+                      coolPercent: 70
+                      hotPercent: 80
+                    description: Use of one resource, in percent of the node's real allocatable.
+                    properties:
+                      coolPercent:
+                        default: 70
+                        description: A hot node stays hot until it is under this.
+                        format: uint32
+                        maximum: 99.0
+                        minimum: 1.0
+                        type: integer
+                      hotPercent:
+                        default: 80
+                        format: uint32
+                        maximum: 100.0
+                        minimum: 2.0
+                        type: integer
+                    type: object
+                    x-kubernetes-validations:
+                    - message: coolPercent (by default 70) must be under hotPercent (by default 80)
+                      rule: self.coolPercent < self.hotPercent
+                  settleSeconds:
+                    default: 60
+                    description: For how long a Pod just placed counts by its requests.
+                    format: uint32
+                    maximum: 3600.0
+                    minimum: 1.0
+                    type: integer
+                  staleAfterSeconds:
+                    default: 60
+                    description: >-
+                      With no newer measurement a node's heat is unknown, and nothing is done about
+                      it.
+                    format: uint32
+                    maximum: 600.0
+                    minimum: 5.0
+                    type: integer
+                type: object
+              mode:
+                default: Observe
+                description: Observe decides and reports. Enforce also acts.
+                enum:
+                - Observe
+                - Enforce
+                type: string
+              nodeSelector:
+                description: An empty selector takes every node. The nodes of one policy are a pool.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+              oversell:
+                default:
+                  cpu: {}
+                  enabled: false
+                  memory: {}
+                description: Multiplies the nodes' allocatable by a ratio.
+                properties:
+                  cpu:
+                    default: {}
+                    properties:
+                      fixed:
+                        description: Pins the ratio, within the cap.
+                        format: double
+                        maximum: 3.0
+                        minimum: 1.0
+                        nullable: true
+                        type: number
+                      max:
+                        default: 2.0
+                        description: The cap on the ratio, learned or pinned.
+                        format: double
+                        maximum: 3.0
+                        minimum: 1.0
+                        nullable: true
+                        type: number
+                    type: object
+                  enabled:
+                    default: false
+                    type: boolean
+                  memory:
+                    default: {}
+                    properties:
+                      fixed:
+                        description: Pins the ratio, within the cap.
+                        format: double
+                        maximum: 1.3
+                        minimum: 1.0
+                        nullable: true
+                        type: number
+                      max:
+                        default: 1.0
+                        description: The cap on the ratio, learned or pinned.
+                        format: double
+                        maximum: 1.3
+                        minimum: 1.0
+                        nullable: true
+                        type: number
+                    type: object
+                type: object
+              priority:
+                default: 0
+                description: >-
+                  Of the policies that select a node, the highest priority wins, and then the
+                  first by name.
+                format: int32
+                type: integer
+              relief:
+                default:
+                  cooldownSeconds: 1800
+                  enabled: false
+                  evictPodsWithClaims: false
+                  holdSeconds: 120
+                  maxEvictionsPerMinute: 10
+                  maxEvictionsPerNodePerMinute: 3
+                description: Evicts from a hot node until it is projected to be cool.
+                properties:
+                  cooldownSeconds:
+                    default: 1800
+                    description: >-
+                      For how long an evicted Pod's replacement is left in peace, and its old node is
+                      no place to go.
+                    format: uint32
+                    maximum: 86400.0
+                    minimum: 10.0
+                    type: integer
+                  enabled:
+                    default: false
+                    type: boolean
+                  evictPodsWithClaims:
+                    default: false
+                    description: >-
+                      Also evicts Pods with a PersistentVolumeClaim. Set it only if every volume can
+                      move within its zone.
+                    type: boolean
+                  holdSeconds:
+                    default: 120
+                    description: How long a node stays closed to new Pods after an evicted Pod has left it.
+                    format: uint32
+                    maximum: 3600.0
+                    minimum: 10.0
+                    type: integer
+                  maxEvictionsPerMinute:
+                    default: 10
+                    description: From all the nodes of this policy.
+                    format: uint32
+                    maximum: 600.0
+                    minimum: 1.0
+                    type: integer
+                  maxEvictionsPerNodePerMinute:
+                    default: 3
+                    format: uint32
+                    maximum: 600.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+              steering:
+                default:
+                  enabled: false
+                  taints: true
+                description: New Pods avoid a hot node, and are kept off a critical one.
+                properties:
+                  enabled:
+                    default: false
+                    type: boolean
+                  taints:
+                    default: true
+                    description: False leaves steering to the scheduler extender.
+                    type: boolean
+                type: object
+              throttle:
+                default:
+                  enabled: false
+                  floorPercent: 100
+                  graceSeconds: 45
+                description: Caps the lower-ranked Pods of a hot node through their cgroups. Needs the agent.
+                properties:
+                  enabled:
+                    default: false
+                    type: boolean
+                  floorPercent:
+                    default: 100
+                    description: The share of its CPU request that a Pod is always left.
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 0.0
+                    type: integer
+                  graceSeconds:
+                    default: 45
+                    description: How long caps get to work, before they are revised and before relief evicts.
+                    format: uint32
+                    maximum: 3600.0
+                    minimum: 5.0
+                    type: integer
+                type: object
+              tide:
+                default:
+                  enabled: false
+                  fallAfterSeconds: 900
+                description: >-
+                  Resizes running Pods' CPU requests toward the forecast, in namespaces that are
+                  oversold.
+                properties:
+                  enabled:
+                    default: false
+                    type: boolean
+                  fallAfterSeconds:
+                    default: 900
+                    description: >-
+                      How long after a Pod starts or is resized its requests may fall. They rise at
+                      any time.
+                    format: uint32
+                    maximum: 86400.0
+                    minimum: 0.0
+                    type: integer
+                type: object
+              tiers:
+                description: >-
+                  Among Pods of one priority, a lower tier gives way first. The first match
+                  counts; without one it is 0.
+                items:
+                  properties:
+                    namespaceSelector:
+                      properties:
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                      type: object
+                    tier:
+                      format: int32
+                      type: integer
+                  required:
+                  - namespaceSelector
+                  - tier
+                  type: object
+                maxItems: 64
+                type: array
+            required:
+            - nodeSelector
+            type: object
+          status:
+            nullable: true
+            properties:
+              attention:
+                description: Up to 50 nodes that are not cool, or on which Tidemark acts or in Observe would.
+                items:
+                  properties:
+                    actions:
+                      items:
+                        type: string
+                      type: array
+                    level:
+                      description: unknown, cool, hot or critical.
+                      type: string
+                    node:
+                      type: string
+                  required:
+                  - level
+                  - node
+                  type: object
+                type: array
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              cpu:
+                description: The pool's ratio. Nodes get it only with oversell enabled and in Enforce.
+                nullable: true
+                properties:
+                  ratio:
+                    format: double
+                    type: number
+                  reason:
+                    type: string
+                required:
+                - ratio
+                - reason
+                type: object
+              critical:
+                default: 0
+                format: int64
+                type: integer
+              hot:
+                default: 0
+                format: int64
+                type: integer
+              lastPressureTime:
+                description: >-
+                  When the nodes were last under pressure, while the caps are still on their way
+                  back.
+                format: date-time
+                nullable: true
+                type: string
+              measured:
+                default: 0
+                description: Those with a fresh measurement.
+                format: int64
+                type: integer
+              memory:
+                nullable: true
+                properties:
+                  ratio:
+                    format: double
+                    type: number
+                  reason:
+                    type: string
+                required:
+                - ratio
+                - reason
+                type: object
+              nodes:
+                default: 0
+                description: The nodes that this policy governs.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: NodePolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

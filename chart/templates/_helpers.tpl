@@ -1,0 +1,54 @@
+{{- define "tidemark.name" -}}
+{{ ternary .Release.Name (printf "%s-tidemark" .Release.Name) (contains "tidemark" .Release.Name) | trunc 40 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "tidemark.selector" -}}
+app.kubernetes.io/name: tidemark
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "tidemark.labels" -}}
+{{ include "tidemark.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "tidemark.operator" -}}
+{{ include "tidemark.selector" . }}
+app.kubernetes.io/component: operator
+{{- end }}
+
+{{/* Takes the root and a suffix for the name. */}}
+{{- define "tidemark.clusterMeta" -}}
+name: {{ include "tidemark.name" (first .) }}{{ last . }}
+labels: {{- include "tidemark.labels" (first .) | nindent 2 }}
+{{- end }}
+
+{{- define "tidemark.meta" -}}
+namespace: {{ (first .).Release.Namespace | quote }}
+{{ include "tidemark.clusterMeta" . }}
+{{- end }}
+
+{{/* Takes the root, Role or ClusterRole, and the suffix of both the role and the service account. */}}
+{{- define "tidemark.binding" -}}
+{{- $name := printf "%s%s" (include "tidemark.name" (first .)) (last .) -}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 1 }}, name: {{ $name }}}
+subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ (first .).Release.Namespace | quote }}}]
+{{- end }}
+
+{{- define "tidemark.pullSecrets" -}}
+imagePullSecrets: [{{ range .Values.imagePullSecrets }}{name: {{ quote . }}}, {{ end }}]
+{{- end }}
+
+{{- define "tidemark.container" -}}
+{{- with .Values.image -}}
+image: {{ printf "%s:%s" (list .registry .repository | compact | join "/") (.tag | default $.Chart.AppVersion | toString) | quote }}
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+{{- end }}
+
+{{- define "tidemark.unprivileged" -}}
+securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, fsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+{{- end }}

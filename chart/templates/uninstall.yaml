@@ -1,0 +1,60 @@
+{{- /* These rights exist only while `helm uninstall` runs. */}}
+{{- $hook := dict "helm.sh/hook" "pre-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "tidemark.meta" (list . "-uninstall") | nindent 2 }}
+  annotations: {{ toJson $hook }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "tidemark.clusterMeta" (list . "-uninstall") | nindent 2 }}
+  annotations: {{ toJson $hook }}
+rules:
+- {apiGroups: [""], resources: [namespaces, pods], verbs: [list]}
+- {apiGroups: [""], resources: [namespaces], resourceNames: [{{ quote .Release.Namespace }}], verbs: [patch]}
+- {apiGroups: [""], resources: [nodes, nodes/status], verbs: [get, list, patch]}
+- {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [get, list, patch, delete]}
+- {apiGroups: [tidemark.io], resources: [quotapolicies, nodepolicies, quotaforecasts], verbs: [list, delete]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [tidemark-webhook], verbs: [delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "tidemark.meta" (list . "-uninstall") | nindent 2 }}
+  annotations: {{ toJson $hook }}
+rules:
+- {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, delete]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [tidemark-replicas, tidemark-webhook], verbs: [delete]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tidemark, tidemark-replicas], verbs: [get, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- include "tidemark.clusterMeta" (list . "-uninstall") | nindent 2 }}
+  annotations: {{ toJson $hook }}
+{{ include "tidemark.binding" (list . "ClusterRole" "-uninstall") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "tidemark.meta" (list . "-uninstall") | nindent 2 }}
+  annotations: {{ toJson $hook }}
+{{ include "tidemark.binding" (list . "Role" "-uninstall") }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {{- include "tidemark.meta" (list . "-uninstall") | nindent 2 }}
+  annotations: {{ merge (dict "helm.sh/hook-weight" "1" "helm.sh/hook-output-log-policy" "hook-succeeded,hook-failed") $hook | toJson }}
+spec:
+  backoffLimit: 0
+  template:
+    spec:
+      restartPolicy: Never
+      serviceAccountName: {{ include "tidemark.name" . }}-uninstall
+      priorityClassName: {{ quote .Values.priorityClassName }}
+      {{- include "tidemark.pullSecrets" . | nindent 6 }}
+      {{- include "tidemark.unprivileged" . | nindent 6 }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      containers:
+      - name: uninstall
+        {{- include "tidemark.container" . | nindent 8 }}
+        args: [uninstall, --tidemark-namespace={{ .Release.Namespace }}{{ if .Values.uninstall.force }}, --force{{ end }}]
+        resources: {{ toJson .Values.resources }}

@@ -1,0 +1,100 @@
+image:
+  # Your registry or mirror, such as registry.example.com/platform. Every Pod of the chart runs this one image.
+  registry: ""
+  repository: tidemark
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+# Names of Secrets.
+imagePullSecrets: []
+
+replicas: 2
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 1Gi}
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podAnnotations: {}
+# More flags for `tidemark operator`.
+extraArgs: []
+
+# A QuotaPolicy that observes every namespace which no other policy selects. It changes nothing.
+observe:
+  enabled: true
+
+# For a control plane that cannot reach Pod addresses, as on EKS with an overlay network.
+hostNetwork: false
+# "[::]" on an IPv6 cluster.
+listenAddress: 0.0.0.0
+ports: {grpc: 50051, http: 8080, peer: 50052}
+
+webhook:
+  enabled: true
+  # A private GKE cluster lets its control plane reach 10250 without a firewall rule.
+  port: 9443
+  certManager:
+    enabled: false
+    # Such as {kind: ClusterIssuer, name: internal}. It must fill in ca.crt. By default a self-signed Issuer is made.
+    issuerRef: {}
+
+api:
+  # A Secret with tls.crt, tls.key and ca.crt, for NAME.NAMESPACE.svc. Without it tokens cross the cluster's network in the clear.
+  tlsSecret: ""
+
+extender:
+  enabled: false
+  port: 8088
+
+# Usage and 7 days of backfill. Without a URL, usage comes from metrics.k8s.io and the agent.
+prometheus:
+  url: ""
+  tenant: ""
+  # Secrets with the keys `token` and `ca.crt`.
+  tokenSecret: ""
+  caSecret: ""
+
+alerts:
+  # A Secret whose key `alerts.yaml` lists the receivers. The operator reads it when it starts.
+  secret: ""
+
+# Replicas pass the model to each other, so it is lost only if all stop at once. A volume for each covers that too.
+persistence:
+  enabled: false
+  size: 2Gi
+  storageClassName: ""
+
+agent:
+  enabled: false
+  # Runs the agent as user 0 with no capabilities, and lets it write cgroups.
+  throttle: false
+  # For kubelets that sign their own certificates.
+  kubeletInsecureTLS: false
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 128Mi}
+  nodeSelector: {}
+  extraArgs: []
+
+rbac:
+  # False withholds the rights to change nodes and running Pods, which only a NodePolicy in Enforce needs.
+  nodes: true
+  # Lets whoever may view a namespace read its forecast.
+  aggregateToView: true
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where you publish docs/runbooks.md.
+  runbookUrl: docs/runbooks.md
+dashboards:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
+uninstall:
+  # Lets `helm uninstall` go on although some Pods would not fit at their declared requests.
+  force: false
