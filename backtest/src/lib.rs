@@ -7,12 +7,13 @@ mod score;
 mod summary;
 pub mod table;
 pub mod tenants;
+mod tide;
 mod verdict;
 
 use tidemark_draw::Span;
-use tidemark_engine::{Change, Engine, Refusal, Settings};
+use tidemark_engine::{Change, Engine, Settings};
 use tidemark_features::{PerResource, Resource, Signal, Slot};
-use tidemark_history::History;
+use tidemark_history::{History, Row};
 use tidemark_model::{DEFAULT_QUANTILE, Kind, Spec};
 
 pub use crate::forecasts::ForecastWriter;
@@ -42,49 +43,86 @@ fn engine_with_baselines(settings: Settings) -> Engine {
     engine
 }
 
-/// Replays `history`, showing each decision to `decided` as it is made. `None` if it is empty.
+/// How many rows are replayed between two showings of their decisions.
+const BATCH_ROWS: usize = 16_384;
+
+/// One resource's part of a replay. Neither resource's models read the other's series, so each can have
+/// an engine and a thread to itself.
+struct Replay {
+    resource: Resource,
+    engine: Engine,
+    scorers: Vec<Option<Scorer>>,
+}
+
+impl Replay {
+    fn take<'a>(&mut self, row: &Row, names: &'a [String], rules: &Rules, span: Span) -> Option<Decided<'a>> {
+        let (resource, slot, namespace, mut reading) =
+            (self.resource, row.slot, names[row.namespace].as_str(), row.reading);
+        let other = PerResource { cpu: Resource::Memory, memory: Resource::Cpu }[resource];
+        [Signal::usage(other), Signal::requests(other)].into_iter().for_each(|signal| reading.clear(signal));
+        let cap = self.engine.settings().caps[resource];
+        let lane = self.engine.step(namespace, slot, &reading).ok()?.lane(resource);
+        let (_, quota, ratio) = lane.decided().filter(|(at, ..)| *at == slot)?;
+        let ours = lane.bounds(0);
+        let observation = Observation {
+            slot,
+            usage: reading.get(Signal::usage(resource)),
+            declared: reading.get(Signal::requests(resource)),
+            bounds: std::array::from_fn(|model| lane.bounds(model).unwrap_or_default().hour),
+            day_bound: ours.unwrap_or_default().day,
+            quota: quota.quota,
+            ratio: ratio.ratio,
+            tide: (resource == Resource::Cpu).then(|| (lane.tide(0).and_then(|it| it.share()), cap)),
+        };
+        self.scorers[row.namespace].get_or_insert_with(|| Scorer::new(span)).add(rules, &observation);
+        Some(Decided {
+            slot,
+            namespace,
+            resource,
+            bound: ours.map(|bounds| bounds.hour),
+            quota: quota.quota,
+            ratio: ratio.ratio,
+        })
+    }
+}
+
+/// Replays `history`, showing each decision to `decided` in order. `None` if it is empty.
 pub fn run(history: &History, settings: Settings, mut decided: impl FnMut(Decided)) -> Option<Backtest> {
     let (first, last) = history.span()?;
     let names = history.namespaces();
     let span = Span::new(first, last, if names.len() > 200 { 120 } else { 240 });
     let rules = Rules::new(last - first, settings.quantile);
-    let mut engine = engine_with_baselines(settings);
-    let mut scorers: Vec<PerResource<Option<Scorer>>> =
-        names.iter().map(|_| PerResource::default()).collect();
+    let start = |resource| Replay {
+        resource,
+        engine: engine_with_baselines(settings),
+        scorers: names.iter().map(|_| None).collect(),
+    };
+    let [mut cpu, mut memory] = Resource::ALL.map(start);
 
-    for row in history.rows() {
-        let (slot, namespace) = (row.slot, names[row.namespace].as_str());
-        let tenant = match engine.step(namespace, slot, &row.reading) {
-            Ok(tenant) => tenant,
-            Err(Refusal::Late | Refusal::Full(_)) => {
-                unreachable!("rows come in order, and there is no limit")
-            }
+    let (mut rows, mut batch) = (history.rows().peekable(), Vec::new());
+    while rows.peek().is_some() {
+        batch.clear();
+        batch.extend(rows.by_ref().take(BATCH_ROWS));
+        let work = |replay: &mut Replay| {
+            batch.iter().map(|row| replay.take(row, names, &rules, span)).collect::<Vec<_>>()
         };
-        for resource in Resource::ALL {
-            let lane = tenant.lane(resource);
-            let Some((_, quota, ratio)) = lane.decided().filter(|(at, ..)| *at == slot) else { continue };
-            let ours = lane.bounds(0);
-            decided(Decided {
-                slot,
-                namespace,
-                resource,
-                bound: ours.map(|b| b.hour),
-                quota: quota.quota,
-                ratio: ratio.ratio,
-            });
-            scorers[row.namespace][resource].get_or_insert_with(|| Scorer::new(span)).add(
-                &rules,
-                &Observation {
-                    slot,
-                    usage: row.reading.get(Signal::usage(resource)),
-                    declared: row.reading.get(Signal::requests(resource)),
-                    bounds: std::array::from_fn(|model| lane.bounds(model).unwrap_or_default().hour),
-                    day_bound: ours.unwrap_or_default().day,
-                    quota: quota.quota,
-                    ratio: ratio.ratio,
-                },
-            );
-        }
+        let (of_cpu, of_memory) = std::thread::scope(|scope| {
+            let other = scope.spawn(|| work(&mut memory));
+            (work(&mut cpu), other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        of_cpu
+            .into_iter()
+            .zip(of_memory)
+            .flat_map(|(cpu, memory)| [cpu, memory])
+            .flatten()
+            .for_each(&mut decided);
     }
-    Some(Backtest::new(history, (first, last), span, &rules, &engine, scorers))
+    let engines = PerResource { cpu: &cpu.engine, memory: &memory.engine };
+    let scorers = cpu
+        .scorers
+        .into_iter()
+        .zip(memory.scorers)
+        .map(|(cpu, memory)| PerResource { cpu, memory })
+        .collect();
+    Some(Backtest::new(history, (first, last), span, &rules, engines, scorers))
 }

@@ -6,6 +6,8 @@ use tidemark_draw::{Span, Timeline};
 use tidemark_features::{DAY, HOUR, Slot, horizon, is_labelled};
 use tidemark_model::{Kind, pinball};
 
+use crate::tide::Tide;
+
 pub(crate) const MODELS: usize = Kind::ALL.len();
 
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +38,8 @@ pub(crate) struct Observation {
     pub day_bound: f64,
     pub quota: f64,
     pub ratio: f64,
+    /// For a resource that can be resized: the share of its requests that the tide wants, and the cap.
+    pub tide: Option<(Option<f64>, f64)>,
 }
 
 /// A forecast whose hour is still running.
@@ -48,6 +52,7 @@ struct Waiting {
     usage: f64,
     declared: f64,
     reserved: f64,
+    resized: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,6 +72,8 @@ pub(crate) struct Sums {
     pub declared: f64,
     pub reserved: f64,
     pub squeezed: u64,
+    pub resized: f64,
+    pub resize_squeezed: u64,
     pub day_scored: u64,
     pub day_missed: u64,
 }
@@ -87,6 +94,7 @@ pub(crate) struct Scorer {
     /// 1 / ratio for the last 24 hours, and its sum.
     shares: VecDeque<(Slot, f64)>,
     share_sum: f64,
+    tide: Tide,
     /// One 24-hour forecast an hour: its slot, its bound, and the peak from then until the next one.
     days: VecDeque<(Slot, f64, f64)>,
 }
@@ -105,6 +113,7 @@ impl Scorer {
             waiting: VecDeque::new(),
             shares: VecDeque::new(),
             share_sum: 0.0,
+            tide: Tide::default(),
             days: VecDeque::new(),
         }
     }
@@ -145,6 +154,10 @@ impl Scorer {
         while let Some((_, share)) = self.shares.pop_front_if(|(at, _)| slot - *at >= DAY) {
             self.share_sum -= share;
         }
+        let resized = now
+            .tide
+            .zip(now.declared)
+            .map(|((share, cap), declared)| self.tide.follow(slot, usage, declared, share, cap));
         if self.seen * self.step() > rules.warm_up {
             let declared = now.declared.unwrap_or(0.0);
             let reserved = declared * self.share_sum / self.shares.len() as f64;
@@ -156,6 +169,7 @@ impl Scorer {
                 usage,
                 declared,
                 reserved,
+                resized,
             });
             self.score_days(slot, usage, now.day_bound);
         }
@@ -193,6 +207,9 @@ impl Scorer {
             sums.with_requests += 1;
             sums.declared += done.declared;
             sums.reserved += done.reserved;
+            sums.resized += done.resized.unwrap_or(0.0);
+            sums.resize_squeezed +=
+                u64::from(done.resized.is_some_and(|held| held < done.usage && done.usage <= done.declared));
             sums.squeezed +=
                 u64::from(done.reserved * (1.0 + 1e-9) < done.usage && done.usage <= done.declared);
         }

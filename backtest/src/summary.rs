@@ -122,6 +122,9 @@ pub struct Totals {
     pub gain: Option<f64>,
     /// The share of slots with reserved < usage <= declared.
     pub squeezed: Option<f64>,
+    /// The same two for CPU, with running Pods resized in place: a request applies from the next slot on.
+    pub resize_gain: Option<f64>,
+    pub resize_squeezed: Option<f64>,
     /// These two are over all active namespaces.
     pub declared: Option<f64>,
     pub freed_at_most: f64,
@@ -149,6 +152,9 @@ impl Totals {
             ),
             gain: share(total(|s| s.declared), total(|s| s.reserved)),
             squeezed: share(total(|s| s.squeezed as f64), total(|s| s.with_requests as f64)),
+            resize_gain: share(total(|s| s.declared), total(|s| s.resized)),
+            resize_squeezed: share(total(|s| s.resize_squeezed as f64), total(|s| s.with_requests as f64))
+                .filter(|_| total(|s| s.resized) > 0.0),
             declared: active.iter().filter_map(|figures| figures.declared).reduce(|a, b| a + b),
             freed_at_most: active.iter().fold(0.0, |sum, figures| sum + figures.freed_at_most),
             baselines: scores.into_iter().skip(1).collect(),
@@ -183,16 +189,24 @@ impl Backtest {
         (first, last): (Slot, Slot),
         span: Span,
         rules: &Rules,
-        engine: &Engine,
+        engines: PerResource<&Engine>,
         mut scorers: Vec<PerResource<Option<Scorer>>>,
     ) -> Self {
         let mut namespaces = Vec::new();
         for (name, scorers) in history.namespaces().iter().zip(&mut scorers) {
-            let Some(outlook) = engine.outlook(name) else { continue };
+            let (Some(outlook), Some(of_memory)) = (engines.cpu.outlook(name), engines.memory.outlook(name))
+            else {
+                continue;
+            };
             let resources = PerResource::from_fn(|resource| {
                 let scorer = scorers[resource].as_mut()?;
                 scorer.finish(rules);
-                Some(Figures::new(scorer, outlook.resources[resource].as_ref()?, outlook.slot))
+                Some(Figures::new(
+                    scorer,
+                    PerResource { cpu: &outlook, memory: &of_memory }[resource].resources[resource]
+                        .as_ref()?,
+                    outlook.slot,
+                ))
             });
             let (last_sample, active) = (outlook.slot.to_string(), last - outlook.slot <= DAY);
             namespaces.push(Namespace { namespace: name.clone(), last_sample, active, resources });
@@ -209,12 +223,12 @@ impl Backtest {
             Some(Totals::new(&counted, &active))
         });
         Self {
-            verdict: Verdict::new(&totals, &namespaces, engine.settings()),
+            verdict: Verdict::new(&totals, &namespaces, engines.cpu.settings()),
             from: first.to_string(),
             to: last.to_string(),
             days: (last - first + 1) as f64 / DAY as f64,
             quantile: rules.quantile,
-            ratio_caps: engine.settings().caps,
+            ratio_caps: engines.cpu.settings().caps,
             warm_up_days: rules.warm_up / DAY,
             samples: history.samples(),
             dropped: history.dropped(),

@@ -62,9 +62,12 @@ fn overselling(resource: Resource, totals: &Totals, cap: f64) -> String {
         in_units(resource, totals.freed_at_most),
         in_units(resource, declared)
     );
+    let resized = totals.resize_gain.zip(totals.resize_squeezed).map_or(String::new(), |(gain, squeezed)| {
+        format!(" With in-place resize, {gain:.2} times and {:.2}%.", 100.0 * squeezed)
+    });
     match totals.gain.zip(totals.squeezed) {
         Some((gain, squeezed)) => format!(
-            "{freed} Over the history, {gain:.2} times the requests would have fit, with {:.2}% of slots squeezed.",
+            "{freed} Over the history, {gain:.2} times the requests would have fit, with {:.2}% of slots squeezed.{resized}",
             100.0 * squeezed
         ),
         None => freed,

@@ -17,15 +17,15 @@ tests:
         runbook_url: docs/runbooks.md#tidemarkcoveragefalling
 - name: TidemarkDrift
   interval: 1m
-  input_series: [{series: 'tidemark_feature_drift{resource="cpu",feature="rise"}', values: 0.4x60 0.6x368}]
+  input_series: [{series: 'tidemark_feature_drift{resource="cpu",feature="last"}', values: 0.4x60 0.6x368}]
   alert_rule_test:
   - {eval_time: 60m, alertname: TidemarkDrift}
   - eval_time: 424m
     alertname: TidemarkDrift
     exp_alerts:
-    - exp_labels: {resource: cpu, feature: rise, severity: info}
+    - exp_labels: {resource: cpu, feature: last, severity: info}
       exp_annotations:
-        summary: "The cpu feature rise no longer looks like last week."
+        summary: "The cpu feature last no longer looks like last week."
         runbook_url: docs/runbooks.md#tidemarkdrift
 - name: TidemarkUsageStale
   interval: 1m

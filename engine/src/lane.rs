@@ -1,8 +1,9 @@
 //! One resource of one namespace: its two series, what each model knows of them, and its decisions.
 
 use serde::{Deserialize, Serialize};
-use tidemark_features::{Context, Resource, Series, Signal, Slot};
+use tidemark_features::{Context, DAY, Resource, Series, Signal, Slot, narrow};
 use tidemark_model::{Bounds, Reach, Recent, Track, daily_max};
+use tidemark_policy::node::tide;
 use tidemark_policy::ratio::Distress;
 use tidemark_policy::risk::Risk;
 use tidemark_policy::{quota, ratio};
@@ -19,6 +20,8 @@ pub struct Lane {
     demand_track: Track,
     declared: Option<f64>,
     refused: f64,
+    /// When demand last changed.
+    demand_changed: Slot,
     ratio_state: ratio::State,
     quota_state: quota::State,
     decided: Option<(Slot, quota::Decision, ratio::Decision)>,
@@ -29,6 +32,7 @@ pub struct Lane {
 pub(crate) struct Fresh {
     usage: bool,
     demand: bool,
+    declared: bool,
 }
 
 impl Lane {
@@ -39,6 +43,21 @@ impl Lane {
     /// The last forecast of usage by the model at `index` in the registry.
     pub fn bounds(&self, index: usize) -> Option<Bounds> {
         self.tracks.get(index)?.bounds()
+    }
+
+    /// What the tide goes by.
+    pub fn tide(&self, routed: usize) -> Option<tide::Forecast> {
+        let (slot, _, ratio) = self.decided?;
+        let sound = self.usage.windows().is_warm()
+            && self.overdue(slot) <= 0
+            && ratio.reason != ratio::Reason::Distress;
+        let recent = self.recent(routed);
+        Some(tide::Forecast {
+            bound: self.usable_bounds(routed)?.hour,
+            declared: self.declared?,
+            sound,
+            risk: Risk::assess(recent.missed, recent.worst_excess),
+        })
     }
 
     /// The last decisions, and the slot in which they were made.
@@ -61,9 +80,19 @@ impl Lane {
             (self.declared, self.refused) =
                 (Some(declared), get(Signal::refused(resource)).unwrap_or(0.0).min(room));
         }
-        let demand = declared
-            .is_some_and(|declared| self.demand.push(slot, declared + self.refused, context, resource));
-        let Some(usage) = get(Signal::usage(resource)) else { return Fresh { usage: false, demand } };
+        let demand = declared.is_some_and(|declared| {
+            let (demand, windows) = (declared + self.refused, self.demand.windows());
+            if windows.newest().is_none() || narrow(demand) != windows.last() {
+                self.demand_changed = slot;
+            }
+            // Most demand stands still for days, and then one sample an hour says all that there is to say.
+            let known =
+                slot - self.demand_changed > DAY && windows.newest().map(Slot::hour) == Some(slot.hour());
+            !known && self.demand.push(slot, demand, context, resource)
+        });
+        let Some(usage) = get(Signal::usage(resource)) else {
+            return Fresh { usage: false, demand, declared: declared.is_some() };
+        };
 
         let overdue = self.overdue(slot);
         let in_force = self.decided.map_or(1.0, |(_, _, ratio)| ratio.faded(overdue).ratio);
@@ -86,7 +115,7 @@ impl Lane {
             squeeze_rate,
         };
         self.ratio_state.observe(slot, &inputs, in_force);
-        Fresh { usage: self.usage.push(slot, usage, context, resource), demand }
+        Fresh { usage: self.usage.push(slot, usage, context, resource), demand, declared: declared.is_some() }
     }
 
     pub(crate) fn learn(&mut self, resource: Resource, fresh: Fresh, core: &mut Core, reach: Reach) {
@@ -125,7 +154,7 @@ impl Lane {
         if fresh.demand {
             core.demand[resource].predict(&mut self.demand_track, &self.demand);
         }
-        if fresh.usage || fresh.demand {
+        if fresh.usage || fresh.declared {
             let inputs = self.quota_inputs(slot, routed, self.usable_bounds(routed));
             let quota = quota::decide(resource, &inputs, &mut self.quota_state, slot.unix_seconds());
             self.decided = Some((slot, quota, self.ratio(inputs.risk, cap).faded(self.overdue(slot))));
@@ -168,15 +197,18 @@ impl Lane {
         self.bounds(index).filter(Bounds::is_finite).or_else(|| self.fallback())
     }
 
-    fn demand_bounds(&self) -> Option<Bounds> {
-        self.demand_track.bounds().filter(|bounds| bounds.is_finite() && self.demand.windows().is_warm())
+    /// No more than the week's peak, or a sharp fall in demand would pass for unrest and raise the quota.
+    fn demand_bound(&self) -> Option<f64> {
+        let bounds =
+            self.demand_track.bounds().filter(|bounds| bounds.is_finite() && self.demand.windows().is_warm());
+        Some(bounds?.hour.min(self.demand.windows().week_peak().into()))
     }
 
     fn quota_inputs(&self, now: Slot, index: usize, bounds: Option<Bounds>) -> quota::Inputs {
         let recent = self.recent(index);
         quota::Inputs {
             usage_bound: bounds.map(|bounds| bounds.hour),
-            demand_bound: self.demand_bounds().map(|bounds| bounds.hour),
+            demand_bound: self.demand_bound(),
             warm: self.usage.windows().is_warm(),
             stale: self.overdue(now) > 0,
             risk: Risk::assess(recent.missed, recent.worst_excess),

@@ -3,6 +3,7 @@
 
 mod aggregate;
 mod context;
+mod past;
 mod quantity;
 mod resource;
 mod ring;

@@ -14,20 +14,24 @@ pub struct Ring<const N: usize> {
     #[serde(with = "BigArray")]
     cells: [f32; N],
     newest: i64,
+    /// The cell of `newest`.
+    head: usize,
 }
 
 impl<const N: usize> Default for Ring<N> {
     fn default() -> Self {
-        Self { cells: [GAP; N], newest: i64::MIN / 2 }
+        Self { cells: [GAP; N], newest: i64::MIN / 2, head: 0 }
     }
 }
 
 impl<const N: usize> Ring<N> {
     const LENGTH: i64 = N as i64;
 
+    /// Of an index that is held. Counting back from the head spares a division.
     #[inline]
-    fn cell(index: i64) -> usize {
-        index.rem_euclid(Self::LENGTH) as usize
+    fn cell(&self, index: i64) -> usize {
+        let back = (self.newest - index) as usize;
+        if back <= self.head { self.head - back } else { (self.head + N).wrapping_sub(back) }
     }
 
     /// Raises the cell at `index` to `value`. An index older than the newest is ignored.
@@ -36,18 +40,19 @@ impl<const N: usize> Ring<N> {
         if index < self.newest {
             return;
         }
-        for skipped in (self.newest + 1).max(index - Self::LENGTH + 1)..=index {
-            self.cells[Self::cell(skipped)] = GAP;
+        for _ in 0..(index - self.newest).min(Self::LENGTH) {
+            self.head = if self.head + 1 >= N { 0 } else { self.head + 1 };
+            self.cells[self.head] = GAP;
         }
         self.newest = index;
-        let cell = &mut self.cells[Self::cell(index)];
+        let Some(cell) = self.cells.get_mut(self.head) else { return };
         *cell = cell.max(value);
     }
 
     #[inline]
     pub fn get(&self, index: i64) -> Option<f32> {
         let held = index <= self.newest && index > self.newest - Self::LENGTH;
-        Some(self.cells[Self::cell(index)]).filter(|value| held && *value > GAP)
+        held.then(|| self.cells.get(self.cell(index)).copied())?.filter(|value| *value > GAP)
     }
 
     /// The cells of `range` that are still held, oldest first, in the ring's two runs.
@@ -55,7 +60,7 @@ impl<const N: usize> Ring<N> {
     fn runs(&self, range: RangeInclusive<i64>) -> [&[f32]; 2] {
         let from = (*range.start()).max(self.newest - Self::LENGTH + 1);
         let count = ((*range.end()).min(self.newest) - from + 1).max(0) as usize;
-        let start = Self::cell(from);
+        let start = self.cell(from.min(self.newest)).min(N);
         let first = count.min(N - start);
         [&self.cells[start..start + first], &self.cells[..count - first]]
     }

@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 use crate::{Context, Features, HOUR, Resource, Slot, Windows, narrow};
 
 /// How many slots ahead "the next hour" reaches: an hour, or to the next sample of a coarser source.
+#[inline]
 pub fn horizon(step: i64) -> i64 {
     HOUR.max(step)
 }
 
 /// Whether `samples` are enough to call their highest the horizon's peak: half of those expected.
+#[inline]
 pub fn is_labelled(samples: i64, step: i64) -> bool {
     samples > 0 && 2 * samples * step >= horizon(step)
 }
@@ -29,6 +31,7 @@ pub struct Example {
 }
 
 impl Example {
+    #[inline]
     fn due(&self) -> Slot {
         self.slot + horizon(i64::from(self.step))
     }
@@ -78,6 +81,7 @@ impl Series {
     }
 
     /// The features of the newest slot.
+    #[inline]
     pub fn features(&self) -> Option<&Features> {
         self.examples.back().map(|example| &example.features)
     }
@@ -87,6 +91,7 @@ impl Series {
     }
 
     /// The examples whose label the last push completed, oldest first.
+    #[inline]
     pub fn labelled(&self) -> impl Iterator<Item = &Example> {
         let now = self.windows.newest().unwrap_or_default();
         self.examples.iter().filter(move |e| e.due() <= now && is_labelled(e.samples.into(), e.step.into()))
@@ -148,7 +153,7 @@ mod tests {
         let features = series.features().unwrap();
         let at = |name: &str| layout().position(|(feature, _)| feature == name).unwrap();
         assert!(features.values[at("oom_kills")] > 0.0 && !features.is_missing(at("oom_kills")));
-        assert!(features.is_missing(at("restarts")) && features.is_missing(at("yesterday")));
+        assert!(features.is_missing(at("restarts")) && features.is_missing(at("yesterday_3h")));
         assert!(features.values.iter().all(|value| value.abs() <= CLIP));
     }
 }

@@ -113,6 +113,12 @@ impl Reading {
         self.values[signal as usize] = value;
     }
 
+    #[inline]
+    pub fn clear(&mut self, signal: Signal) {
+        self.present &= !(1 << signal as u32);
+        self.values[signal as usize] = 0.0;
+    }
+
     pub fn with(mut self, signal: Signal, value: f64) -> Self {
         self.set(signal, value);
         self

@@ -32,11 +32,13 @@ impl Slot {
     }
 
     /// Whole hours since the epoch.
+    #[inline]
     pub fn hour(self) -> i64 {
         self.0.div_euclid(HOUR)
     }
 
     /// Slots since midnight UTC.
+    #[inline]
     pub fn of_day(self) -> i64 {
         self.0.rem_euclid(DAY)
     }
@@ -45,6 +47,7 @@ impl Slot {
 impl Add<i64> for Slot {
     type Output = Slot;
 
+    #[inline]
     fn add(self, slots: i64) -> Slot {
         Slot(self.0 + slots)
     }
@@ -53,6 +56,7 @@ impl Add<i64> for Slot {
 impl Sub for Slot {
     type Output = i64;
 
+    #[inline]
     fn sub(self, earlier: Slot) -> i64 {
         self.0 - earlier.0
     }

@@ -1,9 +1,6 @@
 //! The feature vector. Every feature is a share of the series' own scale, so a tenant of 100
 //! millicores and one of 100 cores teach the same weights.
 
-use std::f32::consts::TAU;
-use std::sync::LazyLock;
-
 use serde::{Deserialize, Serialize};
 use serde_big_array::BigArray;
 
@@ -12,28 +9,29 @@ use crate::{Context, DAY, HOUR, Resource, WEEK, Windows};
 /// Features lie within ± this, which bounds what one sample can teach.
 pub const CLIP: f32 = 2.0;
 
-const RHYTHM: [(&str, &str); 21] = [
+const RHYTHM: [(&str, &str); 22] = [
     ("last", "the last value, less the hour's peak"),
     ("peak_15m", "the 15-minute peak, less the hour's"),
-    ("peak_6h", "the 6-hour peak, less the hour's"),
     ("peak_24h", "the 24-hour peak, less the hour's"),
-    ("mean_1h", "the hour's mean, less its peak"),
     ("peak_7d", "the 7-day peak, less the 24-hour one"),
-    ("yesterday", "how far the coming hour's peak yesterday lay above this hour's"),
-    ("last_week", "how far the coming hour's peak a week ago lay above this hour's"),
+    ("second_24h", "how far the day's second highest hour lies above this one"),
+    ("p99_7d", "the same for the 99th percentile of the week's hours"),
+    ("p90_7d", "the same for their 90th percentile"),
+    ("above_p90_7d", "how far this hour lies above that"),
+    ("hour_before", "how far the hour before lies above this one"),
     ("yesterday_3h", "the same for yesterday's 3 hours around the coming one"),
-    ("deviation_15m", "the standard deviation over 15 minutes"),
-    ("deviation_1h", "the standard deviation over an hour"),
+    ("last_week", "the same for the coming hour a week ago"),
+    ("yesterday_change", "yesterday's change from this hour to the coming one"),
+    ("yesterday_distance", "how far this hour is from the same one yesterday, either way"),
+    ("same_hours_peak", "how far the coming hours' highest peak on the last 7 days lies above this hour"),
+    ("same_hours_mean", "the same for their mean peak"),
+    ("same_hours_rise", "their largest rise over the hour before them"),
     ("deviation_24h", "the standard deviation over a day"),
-    ("deviation_7d", "the standard deviation over a week"),
-    ("change_15m", "the change over 15 minutes"),
-    ("mean_step_24h", "the day's mean absolute step"),
-    ("rise", "the rise of the hour's peak over the hour before"),
-    ("max_rise_24h", "the day's largest rise"),
-    ("mean_rise_7d", "3 times the week's mean rise"),
+    ("mean_step_3h", "the mean absolute step over 3 hours"),
+    ("mean_step_24h", "the mean absolute step over a day"),
+    ("max_rise_7d", "the week's largest rise from one hour's peak to the next"),
+    ("p90_rise_7d", "the 90th percentile of those rises"),
     ("constant", "0.1"),
-    ("hour_sin", "the sine of the time of day, by the day's largest rise"),
-    ("hour_cos", "the cosine of the time of day, by the day's largest rise"),
 ];
 
 /// The number of features.
@@ -64,17 +62,6 @@ impl Default for Features {
     }
 }
 
-static TIME_OF_DAY: LazyLock<[(f32, f32); DAY as usize]> =
-    LazyLock::new(|| std::array::from_fn(|slot| (TAU * slot as f32 / DAY as f32).sin_cos()));
-
-/// The mean and the standard deviation of values that are already scaled.
-#[inline]
-fn spread(values: impl Iterator<Item = f32>) -> (f32, f32) {
-    let (count, sum, squares) = values.fold((0.0, 0.0, 0.0), |(n, s, q), v| (n + 1.0, s + v, q + v * v));
-    let mean = sum / f32::max(count, 1.0);
-    (mean, (squares / f32::max(count, 1.0) - mean * mean).max(0.0).sqrt())
-}
-
 impl Features {
     pub(crate) fn extract(windows: &Windows, context: &Context, resource: Resource) -> Self {
         let slot = windows.newest().unwrap_or_default();
@@ -86,36 +73,39 @@ impl Features {
         let excess = |peak: Option<f32>| peak.map(|peak| over_base(peak).max(0.0));
         let scaled = |value: f32| Some(value * per_scale);
 
-        let (_, quarter_deviation) = spread(slots.values(now - 2..=now).map(over_base));
-        let (hour_mean, hour_deviation) = spread(slots.values(now - HOUR + 1..=now).map(over_base));
-        let (yesterday, last_week) = (now - DAY, slot + -WEEK);
+        let (yesterday, last_week, past) = (now - DAY, slot + -WEEK, &windows.past);
+        let (hour_yesterday, next_yesterday) =
+            (slots.max(yesterday - HOUR + 1..=yesterday), slots.max(yesterday + 1..=yesterday + HOUR));
+        let around_yesterday =
+            [hour_yesterday, next_yesterday, slots.max(yesterday + HOUR + 1..=yesterday + 2 * HOUR)];
         // Features without a unit of their own matter as much as the series moves at all.
         let swing = 0.3 * windows.day_rise() * per_scale;
-        let (sin, cos) = TIME_OF_DAY[slot.of_day() as usize];
 
         let rhythm: [Option<f32>; RHYTHM.len()] = [
             Some(over_base(windows.last)),
             slots.max(now - 2..=now).map(over_base),
-            Some(over_base(windows.six_hour_peak())),
             Some(over_base(day)),
-            Some(hour_mean),
             scaled(week - day),
-            excess(slots.max(yesterday + 1..=yesterday + HOUR)),
+            excess(Some(past.day_second)),
+            excess(Some(past.week_p99)),
+            excess(Some(past.week_p90)),
+            scaled((base - past.week_p90).max(0.0)),
+            excess(windows.hour_before),
+            excess(around_yesterday.into_iter().flatten().reduce(f32::max)),
             excess(windows.hours.max((last_week + 1).hour()..=(last_week + HOUR).hour())),
-            excess(slots.max(yesterday - HOUR + 1..=yesterday + 2 * HOUR)),
-            Some(quarter_deviation),
-            Some(hour_deviation),
+            hour_yesterday.zip(next_yesterday).and_then(|(then, next)| scaled(next - then)),
+            hour_yesterday.map(|then| over_base(then).abs()),
+            excess(past.time_of_day.map(|it| it.highest)),
+            excess(past.time_of_day.map(|it| it.mean)),
+            past.time_of_day.and_then(|it| scaled(it.rise)),
             scaled(windows.day.deviation()),
-            scaled(windows.week.deviation()),
-            slots.get(now - 3).and_then(|before| scaled(windows.last - before)),
+            scaled(windows.recent_mean_step),
             scaled(windows.day_mean_step),
-            scaled(windows.rise),
-            scaled(windows.day_rise()),
-            scaled(3.0 * windows.week_mean_rise),
+            scaled(past.week_rise),
+            scaled(past.week_rise_p90),
             Some(0.1),
-            Some(sin * swing),
-            Some(cos * swing),
         ];
+
         let mut features = Self { base, scale, ..Self::default() };
         for (index, value) in rhythm.into_iter().enumerate() {
             features.set(index, value);

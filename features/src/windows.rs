@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::past::PastHours;
 use crate::{DAY, HOUR, Ring, Slot, WEEK};
 
 /// A mean that forgets exponentially, and the variance around it.
@@ -23,22 +24,13 @@ impl Moments {
     }
 }
 
-/// The highest values of the whole hours before the present one, refreshed once an hour.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct PastHours {
-    six_hours: f32,
-    day: f32,
-    week: f32,
-    day_rise: f32,
-}
-
 /// The windows of one series. Values are kept by slot for 26 hours, and by hour for a week.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Windows {
     pub(crate) slots: Ring<312>,
     pub(crate) hours: Ring<172>,
-    rises: Ring<24>,
-    past: PastHours,
+    rises: Ring<169>,
+    pub(crate) past: PastHours,
     newest: Option<Slot>,
     /// The spacing of the last samples, less one.
     skipped: [u16; 4],
@@ -46,12 +38,10 @@ pub struct Windows {
     pub(crate) last: f32,
     hour_peak: f32,
     day_peak: f32,
-    /// How far the hour's peak stands above that of the hour before.
-    pub(crate) rise: f32,
-    pub(crate) week_mean_rise: f32,
+    pub(crate) hour_before: Option<f32>,
+    pub(crate) recent_mean_step: f32,
     pub(crate) day_mean_step: f32,
     pub(crate) day: Moments,
-    pub(crate) week: Moments,
 }
 
 /// Rounds up, so that a bound equal to a stored peak covers the true one.
@@ -73,9 +63,7 @@ impl Windows {
         }
         let (now, hour) = (slot.0, slot.hour());
         if self.newest.is_none_or(|newest| newest.hour() != hour) {
-            let past = |hours: i64| self.hours.max(hour - hours..=hour - 1).unwrap_or(0.0);
-            let day_rise = self.rises.max(hour - 23..=hour - 1).unwrap_or(0.0);
-            self.past = PastHours { six_hours: past(5), day: past(23), week: past(168), day_rise };
+            self.past = PastHours::before(hour, &self.hours, &self.rises);
         }
         self.newest = Some(slot);
         self.slots.raise(now, value);
@@ -85,16 +73,16 @@ impl Windows {
         self.covered += step;
         self.hour_peak = self.slots.max(now - HOUR + 1..=now).unwrap_or(value);
         self.day_peak = self.peak_with(self.past.day, DAY);
-        let hour_before = self.slots.max(now - HOUR - HOUR.max(step) + 1..=now - HOUR);
-        self.rise = hour_before.map_or(0.0, |before| (self.hour_peak - before).max(0.0));
-        self.rises.raise(hour, self.rise);
+        self.hour_before = self.slots.max(now - HOUR - HOUR.max(step) + 1..=now - HOUR);
+        let rise = self.hour_before.map_or(0.0, |before| (self.hour_peak - before).max(0.0));
+        self.rises.raise(hour, rise);
 
         let rate = |span: i64| (step as f32 / self.covered.min(span) as f32).min(1.0);
-        let (daily, weekly) = (rate(DAY), rate(WEEK));
-        self.week_mean_rise += weekly * (self.rise - self.week_mean_rise);
+        let daily = rate(DAY);
+        self.recent_mean_step += rate(3 * HOUR) * ((value - self.last).abs() - self.recent_mean_step);
         self.day_mean_step += daily * ((value - self.last).abs() - self.day_mean_step);
         self.day.add(value, daily);
-        self.week.add(value, weekly);
+
         self.last = value;
     }
 
@@ -130,10 +118,6 @@ impl Windows {
 
     pub fn hour_peak(&self) -> f32 {
         self.hour_peak
-    }
-
-    pub fn six_hour_peak(&self) -> f32 {
-        self.peak_with(self.past.six_hours, 6 * HOUR)
     }
 
     pub fn day_peak(&self) -> f32 {
@@ -203,8 +187,7 @@ mod tests {
                 seen.push((now, value));
                 let since = |from: i64| seen.iter().filter(|s| s.0 >= from).map(|s| s.1).fold(0.0, f32::max);
                 prop_assert_eq!(windows.hour_peak(), since(now - HOUR + 1));
-                prop_assert_eq!(windows.six_hour_peak(), since(now - 6 * HOUR + 1));
-                prop_assert_eq!(windows.day_peak(), since(now - DAY + 1));
+                                prop_assert_eq!(windows.day_peak(), since(now - DAY + 1));
                 prop_assert_eq!(windows.week_peak(), since(Slot(now).hour() * HOUR - WEEK));
             }
         }

@@ -5,12 +5,14 @@
 //! the slot, call [`Model::end_round`]. What a round teaches reaches other series only when it ends,
 //! so the order of the series within a slot changes no forecast for that slot.
 
+mod blend;
 mod day;
 pub mod drift;
 mod histogram;
 mod rules;
 mod scorecard;
 mod sgd;
+mod start;
 
 use std::fmt;
 use std::str::FromStr;
@@ -22,6 +24,7 @@ use crate::histogram::Percentile;
 pub use crate::scorecard::{Recent, Scorecard};
 pub use crate::sgd::Linear;
 use crate::sgd::{Sgd, SgdTrack};
+pub use crate::start::START;
 
 /// The share of slots in which a bound should hold, unless set otherwise.
 pub const DEFAULT_QUANTILE: f64 = 0.991;
@@ -154,12 +157,17 @@ pub struct Outcome {
 impl Model {
     pub fn new(spec: Spec, resource: Resource) -> Self {
         match spec.kind {
-            Kind::Sgd => Model::Sgd(Box::new(Sgd::new(spec))),
+            Kind::Sgd => Self::starting_from(spec, &START),
             Kind::DailyMax => Model::DailyMax,
             Kind::Vpa => Model::Vpa(resource),
             Kind::Koordinator => Model::Koordinator(resource),
             Kind::Cyclic => Model::Cyclic,
         }
+    }
+
+    /// The learned model, with other weights than [`START`].
+    pub fn starting_from(spec: Spec, start: &[(&str, f32)]) -> Self {
+        Model::Sgd(Box::new(Sgd::new(spec, start)))
     }
 
     /// Scores the forecasts that the series' newest slot has labelled, and takes one step on each.

@@ -31,6 +31,7 @@ pub struct Recent {
 }
 
 impl Scorecard {
+    #[inline]
     pub(crate) fn issue(&mut self, slot: Slot, bound: f64) {
         self.issued.raise(slot.0, narrow(bound));
         while self.misses.front().is_some_and(|miss| slot - miss.slot >= DAY + HOUR) {
@@ -38,10 +39,12 @@ impl Scorecard {
         }
     }
 
+    #[inline]
     pub(crate) fn issued(&self, slot: Slot) -> Option<f32> {
         self.issued.get(slot.0)
     }
 
+    #[inline]
     pub(crate) fn settle(&mut self, example: &Example, bound: f32) {
         if example.peak > bound {
             let excess = ((example.peak - bound) / bound).min(f32::MAX);

@@ -1,28 +1,35 @@
 //! Linear quantile regression, learned one sample at a time.
 //!
 //! The bound is `base + scale × stretch × (weights · features)`. The weights are the sum of a part that
-//! all series share and a part of the series' own; the stretch corrects the miss rate.
+//! all series share and a part of the series' own, blended with fixed rules; the stretch corrects the
+//! miss rate.
 
 use ndarray::{ArrayView1, ArrayViewMut1, Zip};
 use serde::{Deserialize, Serialize};
 use serde_big_array::BigArray;
-use tidemark_features::{DAY, Example, Features, HOUR, WIDTH, Windows, layout};
+use tidemark_features::{DAY, Example, Features, HOUR, Ring, WIDTH, Windows, layout};
 
+use crate::blend::Blend;
 use crate::day::{DayBound, DayTrack};
 use crate::{Bounds, Reach, Spec, pinball};
 
-const SHARED_RATE: f32 = 0.05;
-const OWN_RATE: f32 = 0.01;
+const SHARED_RATE: f32 = 0.0005;
+const OWN_RATE: f32 = 0.003;
 /// AdaGrad's accumulators start here, which damps the first steps.
 const FIRST_ACCUMULATOR: f32 = 0.3;
 /// Rounds over which the served weights average the learned ones. Misses are rare, so the learned
 /// weights saw up and down.
-const AVERAGED_ROUNDS: f32 = 2.0 * DAY as f32;
-const CALIBRATION_RATE: f32 = 0.01;
+const AVERAGED_ROUNDS: f32 = 12.0 * HOUR as f32;
+const CALIBRATION_RATE: f32 = 0.003;
 /// How far a series' own stretch moves on a miss, once it misses far more often than it should.
-const WIDENING_RATE: f32 = 0.02;
-/// A series teaches once it has this many slots.
-const TEACHES_AFTER: i64 = 12 * HOUR;
+const WIDENING_RATE: f32 = 0.01;
+/// A series teaches the others once it has this many slots. Before that, its weekly features mislead.
+const TEACHES_AFTER: i64 = 3 * DAY;
+/// A step is divided by the series' usual error, over this one, so that a calm series counts as much as a
+/// wild one. The first is added to every error, so that a flat series does not count without limit.
+const USUAL_ERRORS: (f32, f32) = (0.02, 0.3);
+/// How much wider the learned margin is after one day than after a week.
+const YOUTH: f32 = 0.43;
 /// The least margin over the base, as a share of the scale: a flat series must not miss by rounding.
 const LEAST_MARGIN: f32 = 1e-4;
 /// Rounds between comparisons with the last good weights, and the examples that one needs.
@@ -44,9 +51,18 @@ impl Vector {
         ArrayViewMut1::from(&mut self.0)
     }
 
+    /// Eight sums side by side, which the compiler turns into vector instructions. At this length a general
+    /// routine spends longer on getting ready than on the sum.
     #[inline]
     fn dot(&self, features: &Features) -> f32 {
-        self.view().dot(&ArrayView1::from(&features.values))
+        let ((weights, last_weights), (values, last_values)) =
+            (self.0.as_chunks::<8>(), features.values.as_chunks::<8>());
+        let mut sums = [0.0; 8];
+        for (weights, values) in weights.iter().zip(values) {
+            sums = std::array::from_fn(|lane| sums[lane] + weights[lane] * values[lane]);
+        }
+        let rest: f32 = last_weights.iter().zip(last_values).map(|(weight, value)| weight * value).sum();
+        (sums[0] + sums[4]) + (sums[1] + sums[5]) + ((sums[2] + sums[6]) + (sums[3] + sums[7])) + rest
     }
 
     fn is_finite(&self) -> bool {
@@ -84,7 +100,6 @@ struct Shared {
     learned: AdaGrad,
     served: Vector,
     log_stretch: f32,
-    rounds: u32,
 }
 
 /// The served weights against the last good ones, on the same examples. Both lose alike when the
@@ -101,6 +116,8 @@ struct Trial {
 pub struct Sgd {
     quantile: f32,
     rate: f32,
+    /// What the start and the rules are multiplied by, for a quantile other than the default.
+    tail: f32,
     shared: Shared,
     last_good: Shared,
     trial: Trial,
@@ -116,6 +133,13 @@ pub(crate) struct SgdTrack {
     /// The share of the last day's labels that missed.
     miss_rate: f32,
     log_widening: f32,
+    /// The last day's mean absolute error, as a share of the scale.
+    error: f32,
+    /// What the learned weights are multiplied by while the series is under a week old.
+    youth: f32,
+    /// The margins that they gave, until their labels arrive.
+    margins: Ring<{ HOUR as usize + 1 }>,
+    blend: Blend,
     day: DayTrack,
 }
 
@@ -125,6 +149,10 @@ impl Default for SgdTrack {
             own: AdaGrad::new(Vector([0.0; WIDTH])),
             miss_rate: 0.0,
             log_widening: 0.0,
+            error: 0.0,
+            youth: 1.0,
+            margins: Ring::default(),
+            blend: Blend::default(),
             day: DayTrack::default(),
         }
     }
@@ -166,20 +194,19 @@ fn bound(features: &Features, margin: f32) -> f64 {
 }
 
 impl Sgd {
-    pub(crate) fn new(spec: Spec) -> Self {
-        let mut start = Vector([0.0; WIDTH]);
-        for (weight, (name, _)) in start.0.iter_mut().zip(layout()) {
-            *weight = match name {
-                "peak_24h" => 0.7,
-                "max_rise_24h" => 0.4,
-                "constant" => 0.5,
-                _ => 0.0,
-            };
-        }
-        let shared = Shared { learned: AdaGrad::new(start), served: start, log_stretch: 0.0, rounds: 0 };
+    pub(crate) fn new(spec: Spec, start: &[(&str, f32)]) -> Self {
+        // As the margin would grow if errors had exponential tails.
+        let depth = |quantile: f64| -(2.0 * (1.0 - quantile)).ln();
+        let tail = (depth(spec.quantile) / depth(crate::DEFAULT_QUANTILE)).max(0.05) as f32;
+        let mut weights = layout().map(|(name, _)| {
+            start.iter().find(|(known, _)| *known == name).map_or(0.0, |(_, weight)| tail * weight)
+        });
+        let start = Vector(std::array::from_fn(|_| weights.next().unwrap_or(0.0)));
+        let shared = Shared { learned: AdaGrad::new(start), served: start, log_stretch: 0.0 };
         Self {
             quantile: spec.quantile as f32,
             rate: spec.rate as f32,
+            tail,
             shared,
             last_good: shared,
             trial: Trial::default(),
@@ -196,31 +223,37 @@ impl Sgd {
     /// One step on an example for which the bound `issued` was served.
     pub(crate) fn learn(&mut self, track: &mut SgdTrack, example: &Example, issued: f32, reach: Reach) {
         let features = &example.features;
-        if example.covered < TEACHES_AFTER || !features.scale.is_normal() {
+        if example.covered < DAY || !features.scale.is_normal() {
             return;
         }
         let target = (example.peak - features.base) / features.scale;
         let (own, served) = (track.own.weights.dot(features), self.shared.served.dot(features));
-        let (missed, allowed, scored) = (example.peak > issued, 1.0 - self.quantile, example.covered >= DAY);
+        let (missed, allowed) = (example.peak > issued, 1.0 - self.quantile);
+        let learned = track.margins.get(example.slot.0).unwrap_or(served + own);
+        track.blend.settle(features, learned, target, self.quantile, self.tail);
+        track.error +=
+            ((learned - target).abs().min(2.0) - track.error) / (example.covered - DAY + 1).min(DAY) as f32;
+        let weight = USUAL_ERRORS.1 / (track.error + USUAL_ERRORS.0);
+
         if reach == Reach::All {
+            self.labels += 1;
+            self.misses += u32::from(missed);
+        }
+        if reach == Reach::All && example.covered >= TEACHES_AFTER {
             let pull = self.pull(target > self.shared.learned.weights.dot(features) + own);
-            self.shared.learned.step(features, pull, SHARED_RATE * self.rate);
+            self.shared.learned.step(features, weight * pull, SHARED_RATE * self.rate);
             let loss = |margin: f32| pinball(self.quantile.into(), target.min(2.0).into(), margin.into());
             self.trial.served_loss += loss(served);
             self.trial.good_loss += loss(self.last_good.served.dot(features));
             self.trial.examples += 1;
-            self.labels += u32::from(scored);
-            self.misses += u32::from(scored && missed);
         }
+        track.own.step(features, weight.sqrt() * self.pull(target > served + own), OWN_RATE * self.rate);
 
-        track.own.step(features, self.pull(target > served + own), OWN_RATE * self.rate);
-        if scored {
-            track.miss_rate += (f32::from(missed) - track.miss_rate) / DAY as f32;
-            // One burst misses for an hour, 4% of a day; only more than that is a habit.
-            let habit = missed && track.miss_rate > allowed + 0.04;
-            track.log_widening =
-                (track.log_widening + WIDENING_RATE * (f32::from(habit) - allowed)).clamp(0.0, 2.0);
-        }
+        track.miss_rate += (f32::from(missed) - track.miss_rate) / DAY as f32;
+        // One burst misses for an hour, 4% of a day; only more than that is a habit.
+        let habit = missed && track.miss_rate > allowed + 0.04;
+        track.log_widening =
+            (track.log_widening + WIDENING_RATE * (f32::from(habit) - allowed)).clamp(0.0, 2.0);
         if !track.own.weights.is_finite() {
             track.own = SgdTrack::default().own;
         }
@@ -239,8 +272,7 @@ impl Sgd {
             (self.labels, self.misses) = (0, 0);
         }
         if self.trial.examples > 0 {
-            shared.rounds = shared.rounds.saturating_add(1);
-            let share = (shared.rounds as f32).min(AVERAGED_ROUNDS).recip();
+            let share = AVERAGED_ROUNDS.recip();
             Zip::from(shared.served.view_mut())
                 .and(shared.learned.weights.view())
                 .for_each(|served, learned| *served += share * (learned - *served));
@@ -263,11 +295,17 @@ impl Sgd {
 
     #[inline]
     pub(crate) fn linear(&self, track: &SgdTrack) -> Linear {
-        let weights = Vector(std::array::from_fn(|i| self.shared.served.0[i] + track.own.weights.0[i]));
+        let learned =
+            std::array::from_fn(|i| track.youth * (self.shared.served.0[i] + track.own.weights.0[i]));
+        let weights = Vector(track.blend.mix(learned, self.tail));
         Linear { weights, stretch: (self.shared.log_stretch + track.log_widening).exp() }
     }
 
     pub(crate) fn predict(&self, track: &mut SgdTrack, windows: &Windows, features: &Features) -> Bounds {
+        let days = (windows.covered() as f32 / DAY as f32).clamp(1.0, 7.0);
+        track.youth = 1.0 + YOUTH * (7.0 / days - 1.0) / 6.0;
+        let learned = track.youth * (self.shared.served.dot(features) + track.own.weights.dot(features));
+        track.margins.raise(windows.newest().unwrap_or_default().0, learned);
         let mut hour = self.linear(track).bound(features);
         if !windows.is_warm() {
             // Part of the daily cycle is still unseen, and may hold the peak.
@@ -307,11 +345,11 @@ mod tests {
     fn spoiled(spoil: impl Fn(&mut Shared), within: i64) {
         let mut model = Model::new(Spec::new(Kind::Sgd, 0.991), Resource::Cpu);
         let mut tenants = vec![(Series::default(), Track::default()); 4];
-        assert_eq!(run(&mut model, &mut tenants, 0..3 * DAY), 0);
+        assert_eq!(run(&mut model, &mut tenants, 0..4 * DAY), 0);
         let Model::Sgd(sgd) = &mut model else { unreachable!() };
         spoil(&mut sgd.shared);
-        assert_eq!(run(&mut model, &mut tenants, 3 * DAY..3 * DAY + within), 1);
-        run(&mut model, &mut tenants, 3 * DAY + within..3 * DAY + within + 1);
+        assert_eq!(run(&mut model, &mut tenants, 4 * DAY..4 * DAY + within), 1);
+        run(&mut model, &mut tenants, 4 * DAY + within..4 * DAY + within + 1);
         let bound = tenants[0].1.bounds().unwrap().hour;
         assert!((10.8..13.0).contains(&bound), "{bound}");
     }

@@ -16,7 +16,9 @@ pub const DEFAULT_SQUEEZE_RATE: f64 = 0.001;
 const FIRST_MARGIN: f64 = 1.1;
 const MARGINS: (f64, f64) = (1.0, 2.0);
 /// What one squeezed slot adds to the margin.
-const MARGIN_RATE: f64 = 0.02;
+const MARGIN_RATE: f64 = 0.05;
+/// Slots over which a margin above the first fades, so that one bad hour does not cost a month.
+const MARGIN_FADE: f64 = 12.0 * HOUR as f64;
 /// Slots of missing usage over which a ratio returns to 1.
 const FADE: i64 = 6 * HOUR;
 /// What a slot of the worst distress takes off the overselling, and what a calm slot gives back.
@@ -55,10 +57,12 @@ impl Reason {
 
     fn texts(self) -> (&'static str, &'static str) {
         match self {
-            Reason::WeekPeak => ("WeekPeak", "declared requests over the 7-day peak of usage and a margin"),
+            Reason::WeekPeak => {
+                ("WeekPeak", "declared requests over the week's recurring peak of usage and a margin")
+            }
             Reason::Cap => ("Cap", "the cap"),
             Reason::NoRoom => {
-                ("NoRoom", "the 7-day peak of usage leaves no room under the declared requests")
+                ("NoRoom", "the week's recurring peak of usage leaves no room under the declared requests")
             }
             Reason::WarmingUp => ("WarmingUp", "under 24 hours of samples"),
             Reason::NoRequests => ("NoRequests", "no requests are known that could be shrunk"),
@@ -182,7 +186,7 @@ impl State {
             self.declared.raise(hour, narrow(declared));
         }
         if self.hour.replace(hour) != Some(hour) {
-            self.week_peak = self.peaks.max(hour - 168..=hour).map_or(0.0, f64::from);
+            self.week_peak = self.recurring_peak(hour).into();
             let mut day: Vec<f32> = self.declared.values(hour - 23..=hour).collect();
             day.sort_unstable_by(f32::total_cmp);
             self.median_declared = day.get(day.len().saturating_sub(1) / 2).copied().map(f64::from);
@@ -194,7 +198,8 @@ impl State {
         if let Some(declared) = inputs.declared.filter(|_| in_force > 1.0 || self.reserved_share < 0.99) {
             let squeezed = inputs.usage > declared * self.reserved_share && inputs.usage <= declared;
             let step = MARGIN_RATE * (f64::from(squeezed) - inputs.squeeze_rate);
-            self.margin = (self.margin + step).clamp(MARGINS.0, MARGINS.1);
+            let faded = (self.margin - FIRST_MARGIN).max(0.0) / MARGIN_FADE;
+            self.margin = (self.margin + step - faded).clamp(MARGINS.0, MARGINS.1);
         }
         self.withheld = match inputs.distress.severity() {
             0.0 => (self.withheld - RECOVERY_STEP).max(0.0),
@@ -202,9 +207,19 @@ impl State {
         };
     }
 
-    /// The highest usage of the last seven days.
-    pub fn week_peak(&self) -> f64 {
-        self.week_peak
+    /// The highest usage that may well come again within a day: that of the last day, that of the coming day
+    /// a week ago, or one that two of the last seven days reached.
+    fn recurring_peak(&self, hour: i64) -> f32 {
+        let mut days = [0, 1, 2, 3, 4, 5, 6]
+            .map(|day| self.peaks.max(hour - 24 * day - 23..=hour - 24 * day).unwrap_or(0.0));
+        days.sort_unstable_by(f32::total_cmp);
+        // Until a week has been seen, any peak may be a weekly one.
+        let weekly = self
+            .peaks
+            .max(hour - 168..=hour - 144)
+            .filter(|_| self.peaks.get(hour - 168).is_some())
+            .unwrap_or(days[6]);
+        days[5].max(weekly).max(self.peaks.max(hour - 24..=hour).unwrap_or(0.0))
     }
 
     pub fn margin(&self) -> f64 {

@@ -168,6 +168,28 @@ impl Drop for Installation {
     fn drop(&mut self) {
         self.cluster.kubectl(&["delete", "deployments", "--all-namespaces", "--selector", "e2e"]);
         self.cluster.kubectl(&["delete", "nodepolicies", "--all"]);
+        if std::thread::panicking() {
+            self.cluster.kubectl(&[
+                "patch",
+                "--namespace",
+                HOME,
+                "daemonset/tidemark-agent",
+                "--patch",
+                r#"{"spec": {"template": {"spec": {"nodeSelector": {"stopped": null}}}}}"#,
+            ]);
+            eprintln!(
+                "{}",
+                crate::common::said(self.cluster.kubectl(&[
+                    "logs",
+                    "--namespace",
+                    HOME,
+                    "--selector",
+                    "app.kubernetes.io/component=operator",
+                    "--tail=15"
+                ]))
+                .1
+            );
+        }
     }
 }
 

@@ -4,12 +4,14 @@ use tidemark_features::{Quantity, Resource};
 
 use crate::risk::Risk;
 
-/// What is kept above the bound, and above a container's own usage.
+/// What is kept above a container's own usage.
 const MARGIN: f64 = 1.15;
+/// The bound is on a whole hour's peak, and requests are revised far more often, so a little less will do.
+const OF_BOUND: f64 = 0.9;
 /// A request falls only by at least this share, so that noise resizes nothing.
 const DEAD_BAND: f64 = 0.1;
 /// Requests move in steps of this share of the declared one.
-const STEP: f64 = 0.05;
+const STEP: f64 = 0.02;
 
 /// A namespace's CPU, in cores.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +28,7 @@ impl Forecast {
     /// The share of their declared requests that its Pods need. `None` if the bound is not to be trusted.
     pub fn share(&self) -> Option<f64> {
         let trusted = self.sound && self.risk < Risk::Severe && self.declared > 0.0;
-        trusted.then(|| (MARGIN * self.bound / self.declared).min(1.0))
+        trusted.then(|| (OF_BOUND * self.bound / self.declared).min(1.0))
     }
 }
 
@@ -77,13 +79,13 @@ mod tests {
     #[test]
     fn a_request_follows_the_bound_between_the_cap_and_what_was_declared() {
         for (case, present, share, used, may_fall, millis) in [
-            ("night", 1000, 0.58, Some(0.1), true, 600),
+            ("night", 1000, 0.59, Some(0.1), true, 600),
             ("the cap", 1000, 0.1, Some(0.1), true, 500),
             ("its own usage", 1000, 0.1, Some(0.6), true, 700),
             ("not measured", 1000, 0.1, None, true, 1000),
             ("just changed", 1000, 0.1, Some(0.1), false, 1000),
             ("the dead band", 1000, 0.93, Some(0.1), true, 1000),
-            ("a rise never waits", 500, 0.52, None, false, 550),
+            ("a rise never waits", 500, 0.51, None, false, 520),
             ("never above declared", 500, 1.0, Some(5.0), true, 1000),
         ] {
             let container = Container { declared: M(1000), present: M(present), floor: M(500), used };
@@ -93,7 +95,7 @@ mod tests {
 
     #[test]
     fn a_bound_that_cannot_be_trusted_gives_no_share() {
-        let good = Forecast { bound: 2.0, declared: 4.6, sound: true, risk: Risk::High };
+        let good = Forecast { bound: 2.0, declared: 3.6, sound: true, risk: Risk::High };
         assert_eq!(good.share(), Some(0.5));
         for bad in [
             Forecast { sound: false, ..good },

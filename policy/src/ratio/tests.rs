@@ -48,9 +48,18 @@ fn a_scale_out_does_not_shrink_its_own_pods_but_a_scale_in_counts_at_once() {
 }
 
 #[test]
-fn a_peak_is_remembered_for_a_week() {
-    assert_eq!(ratio(&[(1, calm(11.0, 11.0)), (WEEK, calm(5.0, 11.0))]), 1.0);
-    assert_eq!(ratio(&[(1, calm(11.0, 11.0)), (WEEK + HOUR, calm(5.0, 11.0))]), 2.0);
+fn a_peak_counts_for_a_day_on_the_eve_of_its_weekday_and_all_week_if_it_came_twice() {
+    let (quiet, peak) = (|slots| (slots, calm(5.0, 11.0)), (1, calm(11.0, 11.0)));
+    for (case, runs, oversold) in [
+        ("in the first week", vec![peak, quiet(3 * DAY)], false),
+        ("the day after", vec![quiet(WEEK), peak, quiet(DAY)], false),
+        ("once, days ago", vec![quiet(WEEK), peak, quiet(3 * DAY)], true),
+        ("twice, days ago", vec![quiet(WEEK), peak, quiet(DAY), peak, quiet(3 * DAY)], false),
+        ("a day before it is a week old", vec![quiet(WEEK), peak, quiet(6 * DAY)], false),
+        ("over a week ago", vec![quiet(WEEK), peak, quiet(WEEK + HOUR)], true),
+    ] {
+        assert_eq!(ratio(&runs) >= 2.0, oversold, "{case}");
+    }
 }
 
 #[test]

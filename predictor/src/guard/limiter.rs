@@ -35,6 +35,8 @@ struct Use {
     /// In the present second.
     asked: u32,
     given: u32,
+    /// In the second before.
+    asked_before: u32,
     first_second: u64,
     last_second: u64,
 }
@@ -51,6 +53,7 @@ impl Ledger {
     fn turn_to(&mut self, second: u64) {
         let crowded = self.uses.len() >= MAX_TRACKED / 2;
         self.uses.retain(|_, used| {
+            used.asked_before = if used.last_second + 1 == second { used.asked } else { 0 };
             (used.asked, used.given) = (0, 0);
             second - used.last_second <= FORGOTTEN_AFTER_SECONDS
                 && !(crowded && used.first_second == used.last_second)
@@ -105,14 +108,17 @@ impl Bucket {
             (self.groups.ask(key.group, second), self.callers.ask(key.caller, second));
         let so_far = SHARED * self.rate * (f64::from(now.subsec_millis()) / 1000.0 + LOAN);
         let within = |calls: u32, among: u32| f64::from(calls) <= so_far / f64::from(among);
+        let quiet = |used: Use, among: u32| {
+            within(used.asked, among) && f64::from(used.asked_before) <= self.rate / f64::from(among)
+        };
         let most = (self.rate * LOAN).max(8.0) as u32;
         // A name made up for each call is always within its share, so it must have been seen before.
-        let quiet_caller = within(caller.asked, callers) && caller.first_second < second;
+        let quiet_caller = quiet(caller, callers) && caller.first_second < second;
         match () {
-            () if within(group.asked, groups) => most,
+            () if quiet(group, groups) => most,
             () if groups > 1 && !within(group.given, groups) => 0,
             () if quiet_caller => most * 3 / 4,
-            () if within(caller.asked, callers) => most * 5 / 8,
+            () if quiet(caller, callers) => most * 5 / 8,
             () if within(caller.given, callers) => most / 2,
             () if groups > 1 => most / 4,
             () => 0,

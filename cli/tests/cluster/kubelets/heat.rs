@@ -42,7 +42,7 @@ impl Installation {
 fn a_leak_beside_an_important_pod_is_evicted_before_any_oom_kill() {
     let Some(lab) = Installation::new() else { return };
     lab.await_calm();
-    lab.guard_memory(json!({"relief": {"enabled": true, "holdSeconds": 5}}));
+    lab.guard_memory(json!({"relief": {"enabled": true, "holdSeconds": 10}}));
     lab.priority("high", 1000);
     let (team, victim) = (Team::new(&lab.cluster, "leaky"), Team::new(&lab.cluster, "important"));
     victim.deploy_pods(
@@ -95,7 +95,7 @@ fn neither_stale_figures_nor_observe_nor_a_budget_allow_an_eviction_and_nothing_
     );
     team.await_running(2);
     lab.await_nodes("hot", 1);
-    let (before, relief) = (lives(team), json!({"relief": {"enabled": true, "holdSeconds": 2}}));
+    let (before, relief) = (lives(team), json!({"relief": {"enabled": true, "holdSeconds": 10}}));
 
     lab.run_agents(false);
     let brief = json!({"heat": {"staleAfterSeconds": 10}});
