@@ -4,6 +4,7 @@
 mod forecasts;
 pub mod report;
 mod score;
+pub mod simulate;
 mod summary;
 pub mod table;
 pub mod tenants;

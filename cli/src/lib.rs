@@ -17,6 +17,7 @@ mod process;
 mod restore;
 mod savings;
 mod serve;
+mod simulate;
 mod status;
 mod store;
 mod uninstall;
@@ -46,6 +47,8 @@ enum Command {
     Demo(demo::Args),
     /// Show what Tidemark would have done with a history
     Backtest(backtest::Args),
+    /// Compare Tidemark with other ways to share a simulated cluster
+    Simulate(simulate::Args),
     /// Serve forecasts without a cluster
     Serve(serve::Args),
     /// Print the CustomResourceDefinitions
@@ -86,6 +89,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Demo(args) => demo::run(args).await,
         Command::Backtest(args) => backtest::run(args).await,
+        Command::Simulate(args) => simulate::run(args),
         Command::Serve(args) => serve::run(args).await,
         Command::Crds => {
             output::print(&tidemark_cluster::crd::yaml().map_err(|error| anyhow::anyhow!("{error}"))?)

@@ -20,6 +20,8 @@ pub(crate) struct Split {
     pub eligible: Totals,
     /// By the exemption's code.
     pub exempt: PerResource<BTreeMap<&'static str, f64>>,
+    /// The eligible Pods that have no node. They use nothing, which must not pass for slack.
+    waiting: Totals,
     /// What the eligible Pods use.
     used: Totals,
     /// Workloads with Pods that were shrunk before an HPA came to scale them on utilization.
@@ -48,6 +50,9 @@ impl Split {
                     }
                     None => {
                         split.eligible[resource] += declared.to_f64();
+                        if pod.node.is_none() {
+                            split.waiting[resource] += declared.to_f64();
+                        }
                         split.used[resource] +=
                             containers.into_iter().flatten().map(|(_, used)| used[resource]).sum::<f64>();
                     }
@@ -81,8 +86,12 @@ impl Split {
     }
 
     fn add_to(&self, reading: &mut Reading) {
-        for resource in Resource::ALL.into_iter().filter(|resource| !self.exempt[*resource].is_empty()) {
-            reading.set(Signal::shrinkable_requests(resource), self.eligible[resource]);
+        for resource in Resource::ALL {
+            if self.exempt[resource].is_empty() && self.waiting[resource] == 0.0 {
+                continue;
+            }
+            let running = (self.eligible[resource] - self.waiting[resource]).max(0.0);
+            reading.set(Signal::shrinkable_requests(resource), running);
             if reading.get(Signal::usage(resource)).is_some() {
                 reading.set(Signal::shrinkable_usage(resource), self.used[resource]);
             }
@@ -110,4 +119,19 @@ pub(crate) fn install(context: &Context) {
         }
         splits[name].1.describe(status);
     }));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::*;
+
+    #[test]
+    fn pods_without_a_node_do_not_pass_for_slack() {
+        let (mut index, mut reading) = (Index::default(), Reading::default());
+        index.apply(&namespace("shop", "shop"), NOW);
+        Web { pending: 6, ..Web::new("shop", 10, 4) }.put(&mut index);
+        Split::of(&index, "shop", None).add_to(&mut reading);
+        assert_eq!(reading.get(Signal::CpuShrinkableRequests), Some(4.0));
+    }
 }

@@ -30,6 +30,7 @@ pub struct Write {
     /// As in RBAC: `resourcequotas`, `quotaforecasts/status`.
     pub resource: String,
     pub namespace: String,
+    pub name: String,
     pub code: u64,
     /// RFC 3339 with microseconds, so that it sorts as text.
     pub at: String,
@@ -38,9 +39,9 @@ pub struct Write {
 /// Derefs to the [`Cluster`] as its admin sees it. Dropping it stops everything.
 pub struct ControlPlane {
     admin: Cluster,
-    kubelets: JoinHandle<()>,
+    kubelets: Option<JoinHandle<()>>,
     api_server: Daemon,
-    _others: [Daemon; 3],
+    others: Vec<Daemon>,
     setup: Setup,
 }
 
@@ -48,6 +49,8 @@ struct Setup {
     authority: Authority,
     api_port: u16,
     etcd_port: u16,
+    /// Further admission plugins to turn off, each after a comma.
+    without_plugins: &'static str,
     scratch: Scratch,
 }
 
@@ -79,8 +82,8 @@ impl Setup {
              --tls-cert-file=api.crt --tls-private-key-file=api.key --client-ca-file=ca.crt
              --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
              --service-account-issuer=https://kubernetes.default.svc --authorization-mode=Node,RBAC
-             --disable-admission-plugins=TaintNodesByCondition --audit-policy-file=audit.yaml --audit-log-path=audit.log",
-            self.etcd_port, self.api_port
+             --disable-admission-plugins=TaintNodesByCondition{} --audit-policy-file=audit.yaml --audit-log-path=audit.log",
+            self.etcd_port, self.api_port, self.without_plugins
         );
         let mut server = self.start("kube-apiserver", &arguments);
         let ready = || {
@@ -95,11 +98,29 @@ impl Setup {
 impl ControlPlane {
     /// `None`, after saying so, if a program is missing.
     pub fn start() -> Option<Self> {
+        let mut plane = Self::launch("")?;
+        plane.start_controllers();
+        plane.add_namespace("default", &json!({}));
+        Some(plane)
+    }
+
+    /// Only etcd and the API server, which leaves room for far more objects.
+    pub fn start_bare() -> Option<Self> {
+        Self::launch(",ServiceAccount,ResourceQuota")
+    }
+
+    fn launch(without_plugins: &'static str) -> Option<Self> {
         if let Some(missing) = PROGRAMS.iter().find(|name| program(name).is_none()) {
             return skip(&format!("{missing} is not on PATH; run e2e/install"));
         }
         let (api_port, etcd_port) = (free_port(), free_port());
-        let setup = Setup { authority: Authority::new(), api_port, etcd_port, scratch: Scratch::default() };
+        let setup = Setup {
+            authority: Authority::default(),
+            api_port,
+            etcd_port,
+            without_plugins,
+            scratch: Scratch::default(),
+        };
         let (certificate, key) = setup.authority.issue("api", None);
         let accounts = rcgen::KeyPair::generate().unwrap();
         for (name, text) in [
@@ -115,13 +136,18 @@ impl ControlPlane {
 
         let [clients, peers] = [etcd_port, free_port()].map(|port| format!("http://127.0.0.1:{port}"));
         let etcd = format!(
-            "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={clients} --advertise-client-urls={clients}
+            "--data-dir=etcd --quota-backend-bytes=8000000000 --unsafe-no-fsync --listen-client-urls={clients} --advertise-client-urls={clients}
              --listen-peer-urls={peers} --initial-advertise-peer-urls={peers} --initial-cluster=default={peers}"
         );
         let etcd = setup.start("etcd", &etcd);
         let admin = Cluster::connect(&setup.kubeconfig("admin", Some("system:masters")));
         let api_server = setup.api_server(&admin);
 
+        Some(Self { admin, kubelets: None, api_server, others: vec![etcd], setup })
+    }
+
+    fn start_controllers(&mut self) {
+        let setup = &self.setup;
         // With no heartbeats, the node lifecycle controller would take every node for dead.
         setup.kubeconfig("system:kube-controller-manager", None);
         let controllers = "--kubeconfig=system:kube-controller-manager.conf --leader-elect=false --secure-port=0
@@ -131,10 +157,8 @@ impl ControlPlane {
         let controllers = setup.start("kube-controller-manager", controllers);
         let scheduler =
             setup.start("kube-scheduler", "--kubeconfig=admin.conf --leader-elect=false --secure-port=0");
-        let kubelets = RUNTIME.spawn(kubelet::pretend(admin.client.clone()));
-        let plane = Self { admin, kubelets, api_server, _others: [scheduler, controllers, etcd], setup };
-        plane.add_namespace("default", &json!({}));
-        Some(plane)
+        self.others.extend([scheduler, controllers]);
+        self.kubelets = Some(RUNTIME.spawn(kubelet::pretend(self.admin.client.clone())));
     }
 
     /// The cluster as a user with a client certificate sees it.
@@ -170,6 +194,7 @@ impl ControlPlane {
                 user: text("/user/username"),
                 resource: resource.trim_end_matches('/').to_owned(),
                 namespace: text("/objectRef/namespace"),
+                name: text("/objectRef/name"),
                 code: entry["responseStatus"]["code"].as_u64().unwrap_or(0),
                 at: text("/requestReceivedTimestamp"),
             }
@@ -188,6 +213,6 @@ impl Deref for ControlPlane {
 
 impl Drop for ControlPlane {
     fn drop(&mut self) {
-        self.kubelets.abort();
+        self.kubelets.iter().for_each(JoinHandle::abort);
     }
 }

@@ -6,6 +6,7 @@
 mod cluster;
 mod control_plane;
 mod kubelet;
+mod link;
 mod operator;
 mod pki;
 mod process;
@@ -14,7 +15,9 @@ mod webhook;
 
 pub use cluster::{Cluster, Refused, path};
 pub use control_plane::{ControlPlane, Write};
+pub use link::Link;
 pub use operator::{Operator, http};
+pub use pki::Authority;
 pub use process::{Daemon, Scratch, free_port, program, require, skip};
 pub use wait::{PATIENCE, stays, succeeds, until, within};
 pub use webhook::pod_webhook;

@@ -13,7 +13,7 @@ use crate::pki::Authority;
 /// Serves `router` over TLS for as long as the runtime lives. Returns the configuration that sends it the
 /// new Pods of one namespace.
 pub async fn pod_webhook(name: &str, namespace: &str, router: axum::Router) -> Value {
-    let authority = Authority::new();
+    let authority = Authority::default();
     let (certificate, key) = authority.issue(name, None);
     let (certificate, key) = (
         CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap(),

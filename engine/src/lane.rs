@@ -45,6 +45,11 @@ impl Lane {
         self.tracks.get(index)?.bounds()
     }
 
+    /// What the last quota was decided from.
+    pub fn forecast(&self, routed: usize) -> Option<quota::Inputs> {
+        Some(self.quota_inputs(self.decided?.0, routed, self.usable_bounds(routed)))
+    }
+
     /// What the tide goes by.
     pub fn tide(&self, routed: usize) -> Option<tide::Forecast> {
         let (slot, _, ratio) = self.decided?;

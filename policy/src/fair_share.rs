@@ -1,6 +1,8 @@
 //! Shares a budget among namespaces by weighted max-min fairness. Amounts are admitted requests, in
 //! cores or bytes.
 
+use crate::quota;
+
 /// What one namespace asks of the budget.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Claim {
@@ -14,6 +16,36 @@ pub struct Claim {
     pub scheduled: f64,
     /// Room for a rollout, kept on top of `scheduled`.
     pub surge: f64,
+}
+
+/// What a namespace has, beside what its quota is decided from.
+#[derive(Clone, Copy, Debug)]
+pub struct Holding {
+    pub weight: f64,
+    /// Its Pods' declared requests over their admitted ones.
+    pub ratio: f64,
+    pub scheduled: f64,
+    /// That of the largest rollout, counting only Pods that have a node.
+    pub surge: f64,
+    pub terminating: f64,
+}
+
+impl Claim {
+    pub fn new(inputs: &quota::Inputs, decision: &quota::Decision, holding: &Holding) -> Self {
+        // The claim is on what is wanted, not on what growth allows yet. Otherwise a light tenant would
+        // fill the budget with Pods, which stay, while a heavy one is still doubling its way up.
+        let quota = decision.want.min(inputs.max.unwrap_or(f64::INFINITY)).max(decision.quota);
+        let guaranteed = inputs.min.unwrap_or(0.0).max(inputs.floor.unwrap_or(0.0));
+        let room = holding.surge + holding.terminating;
+        Self {
+            weight: holding.weight,
+            quota,
+            need: (decision.want / holding.ratio).max(guaranteed).min(quota),
+            scheduled: holding.scheduled,
+            // Pods that are already being refused would take the room, and no rollout would get it.
+            surge: if inputs.refused > room + holding.surge { 0.0 } else { room },
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

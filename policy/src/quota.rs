@@ -4,10 +4,12 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use tidemark_features::{GIB, MIB, Resource};
+use tidemark_features::{GIB, MIB, PerResource, Resource};
 
 use crate::risk::Risk;
 
+/// So that an empty namespace can start its first Pods without waiting for a raise.
+pub const DEFAULT_MIN: PerResource<f64> = PerResource { cpu: 1.0, memory: GIB };
 /// The room left above a bound.
 pub const HEADROOM: f64 = 1.15;
 /// The span within which a quota may at most double.

@@ -17,6 +17,7 @@ pub mod savings;
 mod serve;
 
 pub use crate::api::answer::{Failure, FromSnapshot, Inference, Question};
+pub use crate::api::tensor;
 pub use crate::clock::Clock;
 pub use crate::handle::{Config, DEFAULT_CHECKPOINT_INTERVAL, DEFAULT_RATE_LIMIT, Handle, Role, start};
 pub use crate::learn::command::{Attachment, Decided, Identity, Observed, Reason, Sample};

@@ -9,7 +9,8 @@ use tidemark_storage::{BackupWriter, Error, Opened, Reader, Store};
 
 use crate::audit::Record;
 use crate::learn::journal::read_rows;
-use crate::learn::state::{State, unreadable};
+use crate::learn::state::{Changes, State, unreadable};
+use crate::{Clock, Snapshot};
 
 pub(crate) fn write_backup(
     output: impl Write,
@@ -69,4 +70,10 @@ impl Stored {
 pub fn restore(file: &Path, data: &Path) -> Result<(usize, Option<PathBuf>), Error> {
     tidemark_storage::restore(file, data, State::decode)
         .map(|(state, replaced)| (state.engine.tenants().len(), replaced))
+}
+
+/// What a service would answer from after loading a checkpoint.
+pub fn forecasts(checkpoint: &[u8]) -> io::Result<Snapshot> {
+    let mut changes = Changes { everything: true, ..Changes::default() };
+    Ok(Snapshot::default().next(&State::decode(checkpoint)?, &mut changes, &Clock::manual()))
 }

@@ -2,11 +2,15 @@
 
 mod access;
 mod arbiter;
+mod certificates;
 #[path = "../common/mod.rs"]
 mod common;
 mod failures;
+mod faults;
 mod kubelets;
 mod lab;
 mod leaving;
+mod manifests;
 mod oversell;
 mod quotas;
+mod simulation;

@@ -118,3 +118,40 @@ impl Service {
         assert!(status.unwrap().success(), "{}", self.process.log());
     }
 }
+
+/// Chart values.
+pub const EVERY_OPTION: &str = "image.registry=mirror.example.com,imagePullSecrets={pull},hostNetwork=true,\
+    webhook.port=10250,webhook.certManager.enabled=true,api.tlsSecret=tls,extender.enabled=true,\
+    prometheus.url=https://prometheus,prometheus.tenant=a,prometheus.tokenSecret=b,prometheus.caSecret=c,\
+    alerts.secret=d,persistence.enabled=true,agent.enabled=true,agent.throttle=true,agent.kubeletInsecureTLS=true,\
+    serviceMonitor.enabled=true,prometheusRule.enabled=true,dashboards.enabled=true,uninstall.force=true";
+
+/// Every page of the manual.
+pub fn pages() -> Vec<String> {
+    let files = ["docs", "docs/reference"]
+        .into_iter()
+        .flat_map(|folder| std::fs::read_dir(root().join(folder)).unwrap());
+    let names = files.map(|file| file.unwrap().path().strip_prefix(root()).unwrap().display().to_string());
+    names.filter(|name| name.ends_with(".md")).chain(["README.md".into()]).collect()
+}
+
+/// A block of the manual, with `tidemark` and the tests' programs on its PATH.
+pub fn bash(script: &str) -> Command {
+    let programs =
+        ["python3", "kubectl"].into_iter().filter_map(tidemark_e2e::program).chain([BINARY.into()]);
+    let folders: Vec<_> =
+        programs.map(|program| program.parent().unwrap().display().to_string()).rev().collect();
+    let mut shell = Command::new("bash");
+    shell
+        .args(["-ec", script])
+        .env("PATH", format!("{}:{}", folders.join(":"), std::env::var("PATH").unwrap()));
+    shell
+}
+
+/// Whether a process can be given mounts that only it sees.
+pub fn may_unshare() -> bool {
+    Command::new("unshare")
+        .args(["--map-root-user", "--mount", "true"])
+        .status()
+        .is_ok_and(|status| status.success())
+}

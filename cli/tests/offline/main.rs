@@ -1,6 +1,8 @@
 //! The commands that need neither a cluster nor a service.
 
 mod backtest;
+mod chart;
 #[path = "../common/mod.rs"]
 mod common;
 mod preview;
+mod reference;

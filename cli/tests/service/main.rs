@@ -4,4 +4,6 @@ mod api;
 #[path = "../common/mod.rs"]
 mod common;
 mod guards;
+mod manual;
+mod pages;
 mod store;

@@ -117,18 +117,13 @@ fn a_damaged_store_is_set_aside_and_a_newer_one_is_refused() {
 #[test]
 fn a_full_disk_leaves_the_service_answering_and_saving_resumes_with_room() {
     // A small file system that only the service sees.
-    let private = || {
-        let mut command = Command::new("unshare");
-        command.args(["--map-root-user", "--mount"]);
-        command
-    };
-    if !private().arg("true").status().is_ok_and(|status| status.success()) {
+    if !may_unshare() {
         return tidemark_e2e::skip("it needs `unshare --map-root-user --mount`").unwrap_or_default();
     }
-    let (scratch, mut command) = (Scratch::default(), private());
+    let (scratch, mut command) = (Scratch::default(), Command::new("unshare"));
     let script = r#"mount -t tmpfs -o size=16m tmpfs "$0" && exec "$@""#;
     command
-        .args(["sh", "-c", script])
+        .args(["--map-root-user", "--mount", "sh", "-c", script])
         .arg(scratch.path())
         .args([BINARY, "serve", "--checkpoint-interval", "50ms", "--data"])
         .arg(scratch.path());

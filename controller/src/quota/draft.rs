@@ -6,8 +6,8 @@ use tidemark_cluster::crd::{Mode, QuotaSpec};
 use tidemark_cluster::index::Namespace;
 use tidemark_cluster::names::{ORIGINAL_HARD, OVERRIDE, TIDEMARK};
 use tidemark_cluster::slim::{Budget, Quota, Terms};
-use tidemark_features::{GIB, PerResource, Quantity, Resource};
-use tidemark_policy::fair_share::{Claim, safe_limit};
+use tidemark_features::{PerResource, Quantity, Resource};
+use tidemark_policy::fair_share::{Claim, Holding, safe_limit};
 use tidemark_policy::pod::Stated;
 use tidemark_policy::quota::{self, Inputs, Reason};
 
@@ -16,9 +16,6 @@ use super::planner::Glance;
 use super::{Cause, Line};
 use crate::census::Census;
 use crate::overrides::{Override, Seal};
-
-/// So that an empty namespace can start its first Pods without waiting for a raise.
-const DEFAULT_MIN: PerResource<f64> = PerResource { cpu: 1.0, memory: GIB };
 
 /// Why nothing can be decided: a reason in a word, and a sentence.
 pub type Problem = (&'static str, String);
@@ -146,7 +143,7 @@ impl Draft {
                     .iter()
                     .any(|r| census.stuck[*r] > census.surge[*r].min(census.scheduled_surge[*r])),
                 floor: hold.filter(|hold| !hold.pin).map(|hold| hold.amount),
-                min: Some(limits.min[resource].map_or(DEFAULT_MIN[resource], Quantity::to_f64)),
+                min: Some(limits.min[resource].map_or(quota::DEFAULT_MIN[resource], Quantity::to_f64)),
                 max: max[resource].map(Quantity::to_f64),
                 ..subject.glance.inputs[resource]
             };
@@ -159,7 +156,14 @@ impl Draft {
             }
             let decision = quota::decide(resource, &inputs, &mut state.clone(), now);
             let pin = hold.filter(|hold| hold.pin).map(|hold| hold.amount);
-            let claim = claim(resource, &inputs, &decision, census, limits.weight);
+            let holding = Holding {
+                weight: limits.weight,
+                ratio: census.ratio(resource),
+                scheduled: census.scheduled[resource],
+                surge: census.scheduled_surge[resource],
+                terminating: census.terminating[resource],
+            };
+            let claim = Claim::new(&inputs, &decision, &holding);
             Some(Bid {
                 inputs,
                 pin,
@@ -205,27 +209,5 @@ impl Draft {
                 safe_limit: limit.is_finite().then(|| Quantity::covering(resource, limit)),
             })
         })
-    }
-}
-
-fn claim(
-    resource: Resource,
-    inputs: &Inputs,
-    decision: &quota::Decision,
-    census: &Census,
-    weight: f64,
-) -> Claim {
-    // The claim is on what is wanted, not on what growth allows yet. Otherwise a light tenant would
-    // fill the budget with Pods, which stay, while a heavy one is still doubling its way up.
-    let quota = decision.want.min(inputs.max.unwrap_or(f64::INFINITY)).max(decision.quota);
-    let guaranteed = inputs.min.unwrap_or(0.0).max(inputs.floor.unwrap_or(0.0));
-    let room = census.scheduled_surge[resource] + census.terminating[resource];
-    Claim {
-        weight,
-        quota,
-        need: (decision.want / census.ratio(resource)).max(guaranteed).min(quota),
-        scheduled: census.scheduled[resource],
-        // Pods that are already being refused would take the room, and no rollout would get it.
-        surge: if census.refused[resource] > room + census.scheduled_surge[resource] { 0.0 } else { room },
     }
 }

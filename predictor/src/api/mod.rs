@@ -6,7 +6,7 @@ mod audit;
 mod observe;
 mod predict;
 mod savings;
-mod tensor;
+pub mod tensor;
 pub mod watch;
 
 use std::time::Duration;

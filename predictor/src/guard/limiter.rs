@@ -56,7 +56,7 @@ impl Ledger {
             used.asked_before = if used.last_second + 1 == second { used.asked } else { 0 };
             (used.asked, used.given) = (0, 0);
             second - used.last_second <= FORGOTTEN_AFTER_SECONDS
-                && !(crowded && used.first_second == used.last_second)
+                && !(crowded && used.first_second == used.last_second && used.asked_before <= 1)
         });
         self.busy_before = std::mem::take(&mut self.busy);
     }

@@ -93,6 +93,8 @@ impl Learner {
         if let Command::Audit(records) = &**command {
             records.iter().for_each(|record| self.handle.log.lock().insert(record.clone()));
         }
+        // First, so that followers work on it at the same time.
+        self.feed(|_| Frame::Command(command.clone()));
         let outcome = self.state.apply(command, &mut self.changes);
         if matches!(**command, Command::Observe(_) | Command::Replay { .. }) {
             self.handle.metrics.count_samples(outcome.observed);
@@ -102,7 +104,7 @@ impl Learner {
             self.saved_at = None;
         }
         self.unsaved = true;
-        self.feed(|_| Frame::Command(command.clone()));
+
         outcome
     }
 

@@ -1,6 +1,5 @@
 //! Installing, watching, upgrading and removing.
 
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use serde_json::{Value, json};
@@ -14,24 +13,17 @@ use crate::lab::*;
 #[test]
 fn a_new_user_follows_the_first_hour() {
     let Some(lab) = Installation::find() else { return };
-    let (Some(prometheus), Some(kubectl)) =
-        (Prometheus::start(&crate::failures::history()), require("kubectl"))
+    let (Some(prometheus), Some(_)) = (Prometheus::start(&crate::failures::history()), require("kubectl"))
     else {
         return;
     };
     if lab.is_installed() {
         stdout(&mut lab.helm(&["uninstall", "tidemark", "--wait"]));
     }
-    let folders = [std::path::Path::new(BINARY), &kubectl]
-        .map(|program| program.parent().unwrap().display().to_string());
     let printed = blocks("docs/first-hour.md", "sh").into_iter().map(|block| {
-        let mut shell = Command::new("bash");
-        shell
-            .args(["-ec", &block])
-            .current_dir(root())
-            .env("PATH", format!("{}:{}", folders.join(":"), std::env::var("PATH").unwrap()));
         stdout(
-            shell
+            bash(&block)
+                .current_dir(root())
                 .env("KUBECONFIG", lab.cluster.kubeconfig())
                 .env("REGISTRY", registry())
                 .env("PROMETHEUS_URL", prometheus.url()),

@@ -52,11 +52,11 @@ fn a_leak_beside_an_important_pod_is_evicted_before_any_oom_kill() {
     );
     victim.await_running(1);
     let before = lives(victim);
-    // Left alone, it would fill its first node within a minute.
+    // Left alone, it would fill its first node within 80 s.
     let leak = format!(
         "if [ $NODE = {} ]; then for i in $(seq 100); do {} & sleep 1; done; fi; sleep 9999",
         lab.nodes[0],
-        lab.hold(0.014)
+        lab.hold(0.011)
     );
     team.deploy_pods("leak", 1, with(shell(&leak, "10m"), lab.drawn_to_first()));
     until("the leak to start", || places(team, "leak"), |nodes| *nodes == [lab.nodes[0].clone()]);
@@ -217,9 +217,9 @@ fn throttling_gives_cpu_back_and_saturation_lowers_a_bystanders_ratio() {
     team.await_running(2);
     until("the low Pod to take most", || share(team), |share| *share < 0.3);
     let heat = json!({"cpu": {"hotPercent": 20, "coolPercent": 15}});
-    lab.guard(json!({"heat": heat, "throttle": {"enabled": true, "floorPercent": 10}}));
+    lab.guard(json!({"heat": heat, "throttle": {"enabled": true, "floorPercent": 10, "graceSeconds": 15}}));
     until("the high Pod to take most", || share(team), |share| *share > 0.7);
-    team.await_event("Throttled", "held to 100m of cpu");
+    team.await_event("Throttled", "of cpu, while the node");
     let ratio = bystander.await_forecast("/cpu/ratioReason", "Distress")["cpu"]["ratio"].as_f64().unwrap();
     assert!(ratio < 2.0);
     lab.guard(json!({"heat": heat}));

@@ -1,0 +1,132 @@
+//! What happens to a world, as a function of the seed and the minute alone.
+
+use std::str::FromStr;
+
+use serde::Serialize;
+use tidemark_policy::node::Load;
+
+use super::world::{Demand, World};
+
+pub(super) const DAY_MINUTES: usize = 1440;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scenario {
+    Steady,
+    Burst,
+    NodeFailure,
+    Jitter,
+    Runaway,
+}
+
+impl Scenario {
+    pub const ALL: [Self; 5] = [Self::Steady, Self::Burst, Self::NodeFailure, Self::Jitter, Self::Runaway];
+
+    pub fn name(self) -> &'static str {
+        ["steady", "burst", "node-failure", "jitter", "runaway"][self as usize]
+    }
+}
+
+impl FromStr for Scenario {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known = Self::ALL.into_iter().find(|scenario| scenario.name() == name);
+        known.ok_or_else(|| format!("use one of {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+/// What a draw is for, so that no two draws agree by accident.
+#[derive(Clone, Copy)]
+enum Draw {
+    Order,
+    Incident,
+    Rollout,
+    Skew,
+    Delay,
+    Node,
+}
+
+pub(super) struct Script<'a> {
+    world: &'a World,
+    scenario: Scenario,
+    seed: u64,
+    /// Each tenant's place in a shuffle. Incidents strike the first.
+    places: Vec<usize>,
+}
+
+impl<'a> Script<'a> {
+    pub fn new(world: &'a World, scenario: Scenario, seed: u64) -> Self {
+        let mut script = Self { world, scenario, seed, places: Vec::new() };
+        let mut places: Vec<usize> = (0..world.workloads.len()).collect();
+        script.random(Draw::Order, 0, 0).shuffle(&mut places);
+        script.places = places;
+        script
+    }
+
+    fn random(&self, draw: Draw, who: usize, when: usize) -> fastrand::Rng {
+        let mix = |state: u64, part: u64| fastrand::Rng::with_seed(state ^ part).u64(..);
+        fastrand::Rng::with_seed([self.seed, draw as u64, who as u64, when as u64].into_iter().fold(0, mix))
+    }
+
+    /// How many minutes old the incident is, if `scenario` has one of that length going on. They come every
+    /// other day, at any hour, and not during the warm-up: the first is a surprise.
+    fn incident(&self, scenario: Scenario, minute: usize, length: usize) -> Option<usize> {
+        let since = minute.checked_sub(5 * self.world.warm_up_slots).filter(|_| scenario == self.scenario)?;
+        let start = self.random(Draw::Incident, 0, since / (2 * DAY_MINUTES)).usize(..DAY_MINUTES - length);
+        (since % (2 * DAY_MINUTES)).checked_sub(start).filter(|age| *age < length)
+    }
+
+    /// What a tenant needs.
+    pub fn demand(&self, tenant: usize, minute: usize) -> Demand {
+        let workload = &self.world.workloads[tenant];
+        let usual = workload.slots[minute / 5];
+        match self.incident(Scenario::Burst, minute, 75) {
+            Some(age) if 3 * self.places[tenant] < self.places.len() => {
+                let height = ((age + 1) as f64 / 15.0).min(1.0);
+                let rise = Load::from_fn(|r| (1.5 * workload.pod[r] - usual.used[r]).max(0.0));
+                Demand {
+                    replicas: (usual.replicas as f64 * (1.0 + 0.5 * height)).round() as usize,
+                    used: Load::from_fn(|r| usual.used[r] + height * rise[r]),
+                }
+            }
+            _ => usual,
+        }
+    }
+
+    /// The Pods that it asks for beyond its need. They do no work.
+    pub fn surplus(&self, tenant: usize, minute: usize) -> usize {
+        let runs_away = self.places[tenant] == 0 && self.incident(Scenario::Runaway, minute, 360).is_some();
+        if runs_away { 10 * self.world.nodes } else { 0 }
+    }
+
+    /// The first so many nodes are down.
+    pub fn failed_nodes(&self, minute: usize) -> usize {
+        self.incident(Scenario::NodeFailure, minute, 120).map_or(0, |_| self.world.nodes.div_ceil(5))
+    }
+
+    /// Once a day.
+    pub fn rolls_out(&self, tenant: usize, minute: usize) -> bool {
+        minute % DAY_MINUTES
+            == self.random(Draw::Rollout, tenant, minute / DAY_MINUTES).usize(60..DAY_MINUTES)
+    }
+
+    /// What a tenant's Pod of this serial number uses, against its siblings.
+    pub fn skew(&self, tenant: usize, serial: usize) -> f64 {
+        0.8 + 0.4 * self.random(Draw::Skew, tenant, serial).f64()
+    }
+
+    /// The minutes until the scheduler sees that Pod.
+    pub fn delay(&self, tenant: usize, serial: usize) -> usize {
+        if self.scenario == Scenario::Jitter {
+            self.random(Draw::Delay, tenant, serial).usize(..=5)
+        } else {
+            0
+        }
+    }
+
+    /// What is added to a node's score, of which an empty node's is 0 and a full one's 2.
+    pub fn noise(&self, node: usize, minute: usize) -> f64 {
+        if self.scenario == Scenario::Jitter { self.random(Draw::Node, node, minute).f64() } else { 0.0 }
+    }
+}

@@ -1,0 +1,56 @@
+//! The figures of docs/benchmarks.md: `cargo bench --bench measure -- NAME [ARGUMENT]`.
+
+mod backtest;
+#[path = "../../tests/common/mod.rs"]
+mod common;
+mod control;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/cluster/lab.rs"]
+mod lab;
+mod learner;
+mod objects;
+mod predict;
+mod scale;
+mod tenants;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+/// In seconds.
+fn timed<T>(work: impl FnOnce() -> T) -> f64 {
+    let start = Instant::now();
+    std::hint::black_box(work());
+    start.elapsed().as_secs_f64()
+}
+
+fn quantile(values: &mut [f64], share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * share).round() as usize]
+}
+
+/// `VmRSS` or `VmHWM` of a process, in MiB.
+fn memory(process: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.trim_matches([':', 'k', 'B', ' ', '\t']).parse::<f64>().unwrap() / 1024.0
+}
+
+fn main() {
+    let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let (file, share) = (words.get(1).map(|file| common::root().join(PathBuf::from(file))), || {
+        words.get(1).map(|it| it.parse().unwrap())
+    });
+    match words.first().map_or("", String::as_str) {
+        "backtest" => backtest::run(file),
+        "learner" => learner::run(file),
+        "predict" => predict::run(),
+        "follower" => tenants::follower(),
+        "admission" => control::admission(),
+        "reaction" => control::reaction(),
+        "index" => scale::index(share()),
+        "cluster" => scale::cluster(share().unwrap_or(0.1)),
+        _ => println!(
+            "name one: backtest [FILE], learner [FILE], predict, follower, admission, reaction, index, cluster [SHARE]"
+        ),
+    }
+}

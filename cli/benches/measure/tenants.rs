@@ -1,0 +1,93 @@
+//! A predictor that has learned many namespaces, and a follower of one.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tidemark_backtest::tenants::{Rhythm, START};
+use tidemark_features::{HOUR, WEEK};
+use tidemark_predictor::replica::Credentials;
+use tidemark_predictor::{Config, Handle, Role, Sample};
+
+use crate::quantile;
+
+pub const NAMESPACES: usize = 10_000;
+/// The first slot that [`seasoned`] has not seen.
+pub const AGE: i64 = WEEK + 2 * HOUR;
+
+pub fn name(number: usize) -> String {
+    format!("team-{number}")
+}
+
+pub fn samples(count: usize, age: i64, second: i64) -> Vec<Sample> {
+    let sample = |number: usize| Sample {
+        namespace: name(number).into(),
+        unix_millis: (START + age).unix_millis() + 1000 * second,
+        reading: Rhythm::ALL[number % 5].reading(number as u64, age),
+    };
+    (0..count).map(sample).collect()
+}
+
+fn start() -> Handle {
+    tidemark_predictor::start(Config { rate_limit: 0, ..Config::default() }).unwrap()
+}
+
+/// With every window full: a week by the hour, and then two hours by the slot.
+pub async fn seasoned(count: usize) -> Handle {
+    let handle = start();
+    for age in (0..WEEK).step_by(HOUR as usize).chain(WEEK..AGE) {
+        handle.observe(samples(count, age, 0)).await.unwrap();
+    }
+    handle
+}
+
+/// When a replica first publishes the slot `age` of the last namespace.
+async fn published(handle: Handle, age: i64) -> Instant {
+    let (last, mut snapshots) = (name(NAMESPACES - 1), handle.subscribe());
+    snapshots
+        .wait_for(|snapshot| snapshot.outlook(&last).is_some_and(|it| it.slot >= START + age))
+        .await
+        .unwrap();
+    Instant::now()
+}
+
+#[tokio::main]
+pub async fn follower() {
+    let (leader, follower, credentials) =
+        (seasoned(NAMESPACES).await, start(), Arc::new(Credentials::generate().unwrap()));
+    let mut address = None;
+    for handle in [leader.clone(), follower.clone()] {
+        let (listener, credentials) =
+            (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), credentials.clone());
+        match &address {
+            None => address = Some(listener.local_addr().unwrap().to_string()),
+            Some(_) => handle.set_role(Role::Follower { address: address.clone() }),
+        }
+        tokio::spawn(async move { handle.replicate(listener, (*credentials).clone()).await });
+    }
+    let start = Instant::now();
+    published(follower.clone(), AGE - 1).await;
+    println!("{NAMESPACES} namespaces; a new follower has the whole model after {:.2?}", start.elapsed());
+
+    let (mut lags, mut rounds) = (Vec::new(), Vec::new());
+    for age in AGE..AGE + 200 {
+        let (batch, waits) = (
+            samples(NAMESPACES, age, 0),
+            [&leader, &follower].map(|it| tokio::spawn(published(it.clone(), age))),
+        );
+        let start = Instant::now();
+        leader.observe(batch).await.unwrap();
+        let [there, here] = waits;
+        let (led, followed) = (there.await.unwrap(), here.await.unwrap());
+        lags.push(followed.saturating_duration_since(led).as_secs_f64() * 1e3);
+        rounds.push((led - start).as_secs_f64() * 1e3);
+    }
+    println!(
+        "the leader learns a slot of all and publishes in {:.0} ms (median)",
+        quantile(&mut rounds, 0.5)
+    );
+    println!(
+        "the follower publishes the same {:.1} ms later (median), p99 {:.1} ms",
+        quantile(&mut lags, 0.5),
+        quantile(&mut lags, 0.99)
+    );
+}

@@ -1,0 +1,28 @@
+//! What the manual and the chart would send to an API server.
+
+use std::process::Command;
+
+use serde_json::Value;
+use tidemark_e2e::{path, require};
+
+use crate::common::*;
+use crate::lab::*;
+
+#[test]
+fn the_api_server_takes_the_manuals_manifests_and_the_chart_with_every_option() {
+    let (Some((plane, _)), Some(helm)) = (shared(), require("helm")) else { return };
+    let arguments = ["template", "tidemark", "chart", "--namespace", "default", "--set", EVERY_OPTION];
+    let mut streams: Vec<String> = pages().iter().flat_map(|page| blocks(page, "yaml")).collect();
+    streams.retain(|block| block.starts_with("apiVersion") && !block.contains("KubeSchedulerConfiguration"));
+    assert!(streams.len() >= 5);
+    streams.push(stdout(Command::new(helm).args(arguments).current_dir(root())));
+    for object in streams.iter().flat_map(|yaml| serde_saphyr::from_multiple::<Value>(yaml).unwrap()) {
+        let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
+        let (api, kind) = (text("/apiVersion").unwrap(), text("/kind").unwrap());
+        if !["cert-manager.io/v1", "monitoring.coreos.com/v1"].contains(&api) {
+            let path =
+                path(api, kind, text("/metadata/namespace"), "") + "?dryRun=All&fieldValidation=Strict";
+            plane.post(&path, &object);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The chart's values and alert rules. The tests with kubelets install it.
+
+use std::process::Command;
+
+use serde_json::Value;
+use tidemark_e2e::require;
+
+use crate::common::*;
+
+#[test]
+fn each_alert_rule_passes_its_test_and_has_a_runbook() {
+    let Some(promtool) = require("promtool") else { return };
+    stdout(
+        Command::new(promtool).args(["test", "rules", "tests.yaml"]).current_dir(root().join("chart/alerts")),
+    );
+    let read = |file| std::fs::read_to_string(root().join(file)).unwrap();
+    let rules: Value = serde_saphyr::from_str(&read("chart/alerts/rules.yaml")).unwrap();
+    for rule in rules["groups"][0]["rules"].as_array().unwrap() {
+        let name = rule["alert"].as_str().unwrap();
+        assert_eq!(rule["annotations"]["runbook_url"], format!("docs/runbooks.md#{}", name.to_lowercase()));
+        assert_has(&read("docs/runbooks.md"), &[&format!("## {name}\n")]);
+        assert_has(&read("chart/alerts/tests.yaml"), &[name]);
+    }
+}
+
+#[test]
+fn the_defaults_only_observe_every_option_renders_and_a_typo_is_refused() {
+    let Some(helm) = require("helm") else { return };
+    let helm =
+        |arguments: &[&str]| said(Command::new(&helm).args(arguments).current_dir(root()).output().unwrap());
+    let (code, plain) = helm(&["template", "tidemark", "chart"]);
+    assert!(code == 0 && !plain.contains("Enforce") && !plain.contains("DaemonSet"), "{plain}");
+    assert_has(&plain, &["PodDisruptionBudget", "runAsNonRoot: true", "readOnlyRootFilesystem: true"]);
+
+    let (code, full) = helm(&["template", "tidemark", "chart", "--set", EVERY_OPTION]);
+    assert_eq!(code, 0, "{full}");
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&full).unwrap();
+    for kind in ["Certificate", "ServiceMonitor", "PrometheusRule", "ConfigMap", "DaemonSet", "StatefulSet"] {
+        assert!(objects.iter().any(|object| object["kind"] == kind), "{kind}");
+    }
+    assert!(
+        full.lines()
+            .filter(|line| line.contains(" image: "))
+            .all(|line| line.contains("mirror.example.com/tidemark"))
+    );
+    assert_eq!(helm(&["lint", "--strict", "chart", "--set", EVERY_OPTION]).0, 0);
+    assert_has(&helm(&["template", "chart", "--set", "agent.enable=true"]).1, &["'enable' not allowed"]);
+}
