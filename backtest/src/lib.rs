@@ -34,18 +34,19 @@ pub struct Decided<'a> {
 }
 
 /// An engine whose registry holds one model of each kind, in the order of [`Kind::ALL`].
-fn engine_with_baselines(settings: Settings) -> Engine {
+fn engine_with_baselines(settings: Settings, names: &[String]) -> Engine {
     let mut engine = Engine::new(Settings { max_namespaces: usize::MAX, ..settings });
     for kind in Kind::ALL.into_iter().skip(engine.registry().infos().len()) {
         let added = engine
             .change(&Change::Add { id: kind.name().to_owned(), spec: Spec::new(kind, DEFAULT_QUANTILE) });
         debug_assert_eq!(added, Ok(()));
     }
+    names.iter().for_each(|name| drop(engine.admit(name)));
     engine
 }
 
-/// How many rows are replayed between two showings of their decisions.
-const BATCH_ROWS: usize = 16_384;
+/// How many rows' decisions pass between the threads at a time.
+const BATCH_ROWS: usize = 2048;
 
 /// One resource's part of a replay. Neither resource's models read the other's series, so each can have
 /// an engine and a thread to itself.
@@ -56,13 +57,13 @@ struct Replay {
 }
 
 impl Replay {
-    fn take<'a>(&mut self, row: &Row, names: &'a [String], rules: &Rules, span: Span) -> Option<Decided<'a>> {
+    fn take<'a>(&mut self, row: Row, names: &'a [String], rules: &Rules, span: Span) -> Option<Decided<'a>> {
         let (resource, slot, namespace, mut reading) =
             (self.resource, row.slot, names[row.namespace].as_str(), row.reading);
         let other = PerResource { cpu: Resource::Memory, memory: Resource::Cpu }[resource];
         [Signal::usage(other), Signal::requests(other)].into_iter().for_each(|signal| reading.clear(signal));
         let cap = self.engine.settings().caps[resource];
-        let lane = self.engine.step(namespace, slot, &reading).ok()?.lane(resource);
+        let lane = self.engine.step_admitted(namespace, slot, &reading)?.lane(resource);
         let (_, quota, ratio) = lane.decided().filter(|(at, ..)| *at == slot)?;
         let ours = lane.bounds(0);
         let observation = Observation {
@@ -95,29 +96,24 @@ pub fn run(history: &History, settings: Settings, mut decided: impl FnMut(Decide
     let rules = Rules::new(last - first, settings.quantile);
     let start = |resource| Replay {
         resource,
-        engine: engine_with_baselines(settings),
+        engine: engine_with_baselines(settings, names),
         scorers: names.iter().map(|_| None).collect(),
     };
     let [mut cpu, mut memory] = Resource::ALL.map(start);
 
-    let (mut rows, mut batch) = (history.rows().peekable(), Vec::new());
-    while rows.peek().is_some() {
-        batch.clear();
-        batch.extend(rows.by_ref().take(BATCH_ROWS));
-        let work = |replay: &mut Replay| {
-            batch.iter().map(|row| replay.take(row, names, &rules, span)).collect::<Vec<_>>()
-        };
-        let (of_cpu, of_memory) = std::thread::scope(|scope| {
-            let other = scope.spawn(|| work(&mut memory));
-            (work(&mut cpu), other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    std::thread::scope(|scope| {
+        let (sender, batches) = std::sync::mpsc::sync_channel(4);
+        scope.spawn(|| {
+            let (sender, mut decisions) =
+                (sender, history.rows().map(|row| memory.take(row, names, &rules, span)).peekable());
+            while decisions.peek().is_some()
+                && sender.send(decisions.by_ref().take(BATCH_ROWS).collect::<Vec<_>>()).is_ok()
+            {}
         });
-        of_cpu
-            .into_iter()
-            .zip(of_memory)
-            .flat_map(|(cpu, memory)| [cpu, memory])
-            .flatten()
-            .for_each(&mut decided);
-    }
+        for (row, of_memory) in history.rows().zip(batches.into_iter().flatten()) {
+            cpu.take(row, names, &rules, span).into_iter().chain(of_memory).for_each(&mut decided);
+        }
+    });
     let engines = PerResource { cpu: &cpu.engine, memory: &memory.engine };
     let scorers = cpu
         .scorers

@@ -191,6 +191,12 @@ impl Engine {
         Ok(tenant)
     }
 
+    /// As [`Self::step`], for a namespace that was admitted before, which spares looking it up twice.
+    pub fn step_admitted(&mut self, name: &str, slot: Slot, reading: &Reading) -> Option<&Tenant> {
+        let tenant = Arc::make_mut(self.tenants.get_mut(name)?);
+        tenant.step(&mut self.core, slot, reading).ok().map(|()| &*tenant)
+    }
+
     /// Takes a sample whose values have passed [`tidemark_features::usable`]. A slot stays open until
     /// the namespace has a sample in a later one; the slot that this sample closed is returned.
     pub fn observe(

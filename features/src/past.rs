@@ -1,5 +1,7 @@
 //! What the whole hours before the present one say, worked out once an hour.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 use crate::ring::Ring;
@@ -30,22 +32,22 @@ pub(crate) struct PastHours {
 }
 
 /// The values at these ranks from the top, which are given from the lowest value to the highest.
-fn ranked<const N: usize>(
-    values: impl Iterator<Item = f32>,
+fn ranked<const N: usize, const R: usize>(
+    ring: &Ring<R>,
+    hours: RangeInclusive<i64>,
     ranks: impl Fn(usize) -> [usize; N],
 ) -> [f32; N] {
-    let (mut buffer, mut count) = ([0.0; WEEK_HOURS as usize], 0);
-    for (cell, value) in buffer.iter_mut().zip(values) {
-        (*cell, count) = (value, count + 1);
+    let mut buffer = [0; WEEK_HOURS as usize];
+    let mut rest = ring.copy_bits(hours, &mut buffer);
+    let count = rest.iter().filter(|bits| **bits >= 0).count();
+    if count == 0 {
+        return [0.0; N];
     }
     ranks(count).map(|rank| {
-        let rank = rank.min(count.max(1) - 1);
-        // No value is negative, so the bits are in the same order, and integers compare faster.
-        let value = *buffer[..count.max(1)]
-            .select_nth_unstable_by_key(rank, |value| std::cmp::Reverse(value.to_bits()))
-            .1;
-        count = rank + 1;
-        value
+        let rank = rank.min(count - 1);
+        let bits = *rest.select_nth_unstable_by_key(rank, |bits| std::cmp::Reverse(*bits)).1;
+        rest = &mut std::mem::take(&mut rest)[..=rank];
+        f32::from_bits(bits.cast_unsigned())
     })
 }
 
@@ -53,9 +55,9 @@ impl PastHours {
     pub fn before<const P: usize, const R: usize>(hour: i64, peaks: &Ring<P>, rises: &Ring<R>) -> Self {
         let (day, week) = (hour - 23..=hour - 1, hour - WEEK_HOURS..=hour - 1);
         let [week_p90, week_p99, week_peak] =
-            ranked(peaks.values(week.clone()), |count| [count / 10, count / 100, 0]);
-        let [week_rise_p90, week_rise] = ranked(rises.values(week), |count| [count / 10, 0]);
-        let [day_second, day_peak] = ranked(peaks.values(day.clone()), |_| [1, 0]);
+            ranked(peaks, week.clone(), |count| [count / 10, count / 100, 0]);
+        let [week_rise_p90, week_rise] = ranked(rises, week, |count| [count / 10, 0]);
+        let [day_second, day_peak] = ranked(peaks, day.clone(), |_| [1, 0]);
         let (mut time_of_day, mut days) = (TimeOfDay::default(), 0.0);
         for then in (1..=7).map(|days| hour - 24 * days) {
             let Some(peak) = peaks.max(then..=then + 1) else { continue };

@@ -71,6 +71,31 @@ impl<const N: usize> Ring<N> {
         self.runs(range).into_iter().flatten().copied().filter(|value| *value > GAP)
     }
 
+    /// As [`Self::max`], of the 12 cells up to `last`. A fixed length spares the loop and its branches.
+    #[inline]
+    pub fn max_of_twelve(&self, last: i64) -> Option<f32> {
+        let held = last <= self.newest && last - 11 > self.newest - Self::LENGTH;
+        let run = held.then(|| self.cells.get(self.cell(last - 11)..)?.first_chunk::<12>()).flatten();
+        let Some(run) = run else { return self.max(last - 11..=last) };
+        let higher = |a: f32, b: f32| if a > b { a } else { b };
+        let [a, b, c, d] =
+            std::array::from_fn(|lane| higher(higher(run[lane], run[lane + 4]), run[lane + 8]));
+        Some(higher(higher(a, b), higher(c, d))).filter(|highest| *highest > GAP)
+    }
+
+    /// Puts the cells of `range` at the start of `buffer`, as integers in the same order, gaps the lowest.
+    pub(crate) fn copy_bits<'a>(&self, range: RangeInclusive<i64>, buffer: &'a mut [i32]) -> &'a mut [i32] {
+        let mut filled = 0;
+        for run in self.runs(range) {
+            buffer[filled..]
+                .iter_mut()
+                .zip(run)
+                .for_each(|(bits, value)| *bits = value.to_bits().cast_signed());
+            filled += run.len();
+        }
+        &mut buffer[..filled]
+    }
+
     #[inline]
     pub fn max(&self, range: RangeInclusive<i64>) -> Option<f32> {
         let mut highest = GAP;

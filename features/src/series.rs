@@ -26,15 +26,9 @@ pub struct Example {
     pub peak: f32,
     /// [`Windows::covered`] at that slot.
     pub covered: i64,
-    samples: u16,
+    due: Slot,
     step: u16,
-}
-
-impl Example {
-    #[inline]
-    fn due(&self) -> Slot {
-        self.slot + horizon(i64::from(self.step))
-    }
+    labelled: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -52,26 +46,35 @@ impl Series {
             if slot <= newest {
                 return false;
             }
-            while let Some(due) = self.examples.iter().position(|example| example.due() <= newest) {
-                self.examples.remove(due);
-            }
+            while self.examples.pop_front_if(|example| example.due <= newest).is_some() {}
         }
-        let value = narrow(value);
-        for example in self.examples.iter_mut().filter(|example| slot <= example.due()) {
-            example.peak = example.peak.max(value);
-            example.samples += 1;
+        self.windows.push(slot, narrow(value));
+        let (step, slots) = (self.windows.step(), &self.windows.slots);
+        let due = slot + horizon(step);
+        // When samples come closer again, older examples are cut short, so that all fall due in order.
+        self.examples
+            .iter_mut()
+            .rev()
+            .take_while(|example| example.due > due)
+            .for_each(|example| example.due = due);
+        for example in self.examples.iter_mut().take_while(|example| example.due <= slot) {
+            let samples = slots.values(example.slot.0 + 1..=example.due.0);
+            let (count, peak) = samples
+                .fold((0, 0.0), |(count, peak), value| (count + 1, if value > peak { value } else { peak }));
+            (example.peak, example.labelled) = (peak, is_labelled(count, example.step.into()));
         }
-        self.windows.push(slot, value);
         self.latency_trend = context.latency_trend.map(|trend| trend as f32);
         // Doubling would leave most of a large buffer unused, in every series.
         self.examples.reserve_exact(1);
+        self.examples.shrink_to(self.examples.len() + 2);
         self.examples.push_back(Example {
             slot,
             features: Features::extract(&self.windows, context, resource),
             peak: 0.0,
             covered: self.windows.covered(),
-            samples: 0,
-            step: self.windows.step() as u16,
+            due,
+            step: step as u16,
+            labelled: false,
         });
         true
     }
@@ -94,7 +97,7 @@ impl Series {
     #[inline]
     pub fn labelled(&self) -> impl Iterator<Item = &Example> {
         let now = self.windows.newest().unwrap_or_default();
-        self.examples.iter().filter(move |e| e.due() <= now && is_labelled(e.samples.into(), e.step.into()))
+        self.examples.iter().take_while(move |example| example.due <= now).filter(|example| example.labelled)
     }
 }
 

@@ -75,9 +75,8 @@ impl Features {
 
         let (yesterday, last_week, past) = (now - DAY, slot + -WEEK, &windows.past);
         let (hour_yesterday, next_yesterday) =
-            (slots.max(yesterday - HOUR + 1..=yesterday), slots.max(yesterday + 1..=yesterday + HOUR));
-        let around_yesterday =
-            [hour_yesterday, next_yesterday, slots.max(yesterday + HOUR + 1..=yesterday + 2 * HOUR)];
+            (slots.max_of_twelve(yesterday), slots.max_of_twelve(yesterday + HOUR));
+        let around_yesterday = [hour_yesterday, next_yesterday, slots.max_of_twelve(yesterday + 2 * HOUR)];
         // Features without a unit of their own matter as much as the series moves at all.
         let swing = 0.3 * windows.day_rise() * per_scale;
 

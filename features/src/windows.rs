@@ -71,9 +71,13 @@ impl Windows {
 
         let step = self.step();
         self.covered += step;
-        self.hour_peak = self.slots.max(now - HOUR + 1..=now).unwrap_or(value);
+        self.hour_peak = self.slots.max_of_twelve(now).unwrap_or(value);
         self.day_peak = self.peak_with(self.past.day, DAY);
-        self.hour_before = self.slots.max(now - HOUR - HOUR.max(step) + 1..=now - HOUR);
+        self.hour_before = if step <= HOUR {
+            self.slots.max_of_twelve(now - HOUR)
+        } else {
+            self.slots.max(now - HOUR - step + 1..=now - HOUR)
+        };
         let rise = self.hour_before.map_or(0.0, |before| (self.hour_peak - before).max(0.0));
         self.rises.raise(hour, rise);
 
@@ -102,6 +106,7 @@ impl Windows {
     }
 
     /// Slots from one sample to the next: 1, unless the source samples more coarsely.
+    #[inline]
     pub fn step(&self) -> i64 {
         1 + i64::from(self.skipped.into_iter().min().unwrap_or(0))
     }

@@ -53,7 +53,7 @@ impl Vector {
 
     /// Eight sums side by side, which the compiler turns into vector instructions. At this length a general
     /// routine spends longer on getting ready than on the sum.
-    #[inline]
+    #[inline(always)]
     fn dot(&self, features: &Features) -> f32 {
         let ((weights, last_weights), (values, last_values)) =
             (self.0.as_chunks::<8>(), features.values.as_chunks::<8>());
@@ -66,7 +66,7 @@ impl Vector {
     }
 
     fn is_finite(&self) -> bool {
-        self.view().sum().is_finite()
+        self.0.iter().fold(true, |finite, weight| finite & weight.is_finite())
     }
 }
 

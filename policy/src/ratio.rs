@@ -18,7 +18,7 @@ const MARGINS: (f64, f64) = (1.0, 2.0);
 /// What one squeezed slot adds to the margin.
 const MARGIN_RATE: f64 = 0.05;
 /// Slots over which a margin above the first fades, so that one bad hour does not cost a month.
-const MARGIN_FADE: f64 = 12.0 * HOUR as f64;
+const MARGIN_FADE: f64 = 8.0 * HOUR as f64;
 /// Slots of missing usage over which a ratio returns to 1.
 const FADE: i64 = 6 * HOUR;
 /// What a slot of the worst distress takes off the overselling, and what a calm slot gives back.
@@ -246,7 +246,7 @@ impl State {
             _ if room >= cap => return Decision { ratio: cap, reason: Reason::Cap },
             _ => (room, Reason::WeekPeak),
         };
-        Decision { ratio: (ratio * 100.0 + 1e-4).floor() / 100.0, reason }
+        Decision { ratio: ((ratio * 100.0).round() / 100.0).min(cap), reason }
     }
 }
 

@@ -8,9 +8,11 @@ use tidemark_backtest::tenants::{Rhythm, START};
 use tidemark_features::{Resource, Series, Signal, Trends, WEEK};
 use tidemark_model::{DEFAULT_QUANTILE, Kind, Model, Reach, Spec, Track};
 use tidemark_predictor::Server;
-use tidemark_proto::v1::prediction_service_client::PredictionServiceClient;
+
 use tidemark_proto::v1::prediction_service_server::{PredictionService, PredictionServiceServer};
 use tidemark_proto::v1::*;
+use tonic::client::Grpc;
+use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::tenants::{AGE, NAMESPACES, name, samples, seasoned};
@@ -62,17 +64,27 @@ fn serve_idle() -> SocketAddr {
     address
 }
 
+/// All that a caller reads of an answer. The callers share the server's cores, and should take little.
+#[derive(prost::Message)]
+struct Glimpse {
+    #[prost(enumeration = "Source", tag = "3")]
+    source: i32,
+}
+
 /// Each call's milliseconds.
-async fn call_for_a_round(mut client: PredictionServiceClient<tonic::transport::Channel>) -> Vec<f64> {
+async fn call_for_a_round(mut client: Grpc<Channel>) -> Vec<f64> {
     let (end, mut times) = (Instant::now() + ROUND, Vec::new());
     while Instant::now() < end {
         let (request, start) = (
             PredictRequest { namespace: name(fastrand::usize(..NAMESPACES)), ..Default::default() },
             Instant::now(),
         );
-        let source = client.predict(request).await.unwrap().into_inner().source();
+        let path = http::uri::PathAndQuery::from_static("/tidemark.v1.PredictionService/Predict");
+        client.ready().await.unwrap();
+        let answer: Response<Glimpse> =
+            client.unary(Request::new(request), path, tonic_prost::ProstCodec::default()).await.unwrap();
         times.push(start.elapsed().as_secs_f64() * 1e3);
-        assert!(matches!(source, Source::Model | Source::Unspecified));
+        assert!(matches!(answer.get_ref().source(), Source::Model | Source::Unspecified));
     }
     times
 }
@@ -114,13 +126,14 @@ pub async fn run() {
     let addresses = [serve_idle(), server.addresses().unwrap().0];
     tokio::spawn(async move { server.run(&handle, std::future::pending()).await });
     for address in addresses {
-        let connect = |_| PredictionServiceClient::connect(format!("http://{address}"));
+        let endpoint = Endpoint::from_shared(format!("http://{address}")).unwrap();
+        let connect = |_| async { endpoint.connect().await.map(Grpc::new) };
         clients.push(futures::future::try_join_all((0..CALLERS).map(connect)).await.unwrap());
     }
     // A whole slot of every namespace each second: 300 times the real pace.
     tokio::spawn(async move {
         for age in AGE.. {
-            let batch = tokio::task::spawn_blocking(move || samples(NAMESPACES, age, 0)).await.unwrap();
+            let batch = tokio::task::spawn_blocking(move || samples(age)).await.unwrap();
             tokio::join!(learner.observe(batch), tokio::time::sleep(Duration::from_secs(1))).0.unwrap();
         }
     });

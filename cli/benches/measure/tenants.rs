@@ -18,13 +18,13 @@ pub fn name(number: usize) -> String {
     format!("team-{number}")
 }
 
-pub fn samples(count: usize, age: i64, second: i64) -> Vec<Sample> {
-    let sample = |number: usize| Sample {
-        namespace: name(number).into(),
-        unix_millis: (START + age).unix_millis() + 1000 * second,
-        reading: Rhythm::ALL[number % 5].reading(number as u64, age),
-    };
-    (0..count).map(sample).collect()
+fn sample(number: usize, age: i64) -> Sample {
+    let reading = Rhythm::ALL[number % 5].reading(number as u64, age);
+    Sample { namespace: name(number).into(), unix_millis: (START + age).unix_millis(), reading }
+}
+
+pub fn samples(age: i64) -> Vec<Sample> {
+    (0..NAMESPACES).map(|number| sample(number, age)).collect()
 }
 
 fn start() -> Handle {
@@ -34,8 +34,16 @@ fn start() -> Handle {
 /// With every window full: a week by the hour, and then two hours by the slot.
 pub async fn seasoned(count: usize) -> Handle {
     let handle = start();
-    for age in (0..WEEK).step_by(HOUR as usize).chain(WEEK..AGE) {
-        handle.observe(samples(count, age, 0)).await.unwrap();
+    let ages: Vec<i64> = (0..WEEK).step_by(HOUR as usize).chain(WEEK..AGE).collect();
+    // A namespace's history comes a day at a time, which is kind to the processor's caches.
+    for (ages, first) in
+        ages.chunks(24).flat_map(|ages| (0..count).step_by(1000).map(move |first| (ages, first)))
+    {
+        let numbers = first..count.min(first + 1000);
+        handle
+            .observe(numbers.flat_map(|number| ages.iter().map(move |age| sample(number, *age))).collect())
+            .await
+            .unwrap();
     }
     handle
 }
@@ -69,11 +77,9 @@ pub async fn follower() {
     println!("{NAMESPACES} namespaces; a new follower has the whole model after {:.2?}", start.elapsed());
 
     let (mut lags, mut rounds) = (Vec::new(), Vec::new());
-    for age in AGE..AGE + 200 {
-        let (batch, waits) = (
-            samples(NAMESPACES, age, 0),
-            [&leader, &follower].map(|it| tokio::spawn(published(it.clone(), age))),
-        );
+    for age in AGE..AGE + 100 {
+        let (batch, waits) =
+            (samples(age), [&leader, &follower].map(|it| tokio::spawn(published(it.clone(), age))));
         let start = Instant::now();
         leader.observe(batch).await.unwrap();
         let [there, here] = waits;
