@@ -52,7 +52,9 @@ pub struct Doubt(pub String);
 
 /// Reads an object as its kind. An error names the field.
 pub fn typed<K: DeserializeOwned>(object: &Value) -> Result<K, Doubt> {
-    serde_path_to_error::deserialize(object).map_err(|error| Doubt(error.to_string()))
+    // Keeping track of the path allocates for every key, so it is done only on a second try.
+    K::deserialize(object)
+        .or_else(|_| serde_path_to_error::deserialize(object).map_err(|error| Doubt(error.to_string())))
 }
 
 #[derive(Clone, Debug, PartialEq)]

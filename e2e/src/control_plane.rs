@@ -27,6 +27,8 @@ rules:
 #[derive(Clone, Debug, PartialEq)]
 pub struct Write {
     pub user: String,
+    /// Tells one user's certificates apart.
+    pub credential: String,
     /// As in RBAC: `resourcequotas`, `quotaforecasts/status`.
     pub resource: String,
     pub namespace: String,
@@ -192,6 +194,7 @@ impl ControlPlane {
             let resource = format!("{}/{}", text("/objectRef/resource"), text("/objectRef/subresource"));
             Write {
                 user: text("/user/username"),
+                credential: text("/user/extra/authentication.kubernetes.io~1credential-id/0"),
                 resource: resource.trim_end_matches('/').to_owned(),
                 namespace: text("/objectRef/namespace"),
                 name: text("/objectRef/name"),

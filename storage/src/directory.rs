@@ -51,6 +51,11 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 pub(crate) fn open_database(folder: &Path) -> io::Result<sled::Db> {
+    // sled would take a snapshot that a crash or a full disk cut short for its newest, and call that damage.
+    let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    files
+        .filter(|file| file.extension().is_some_and(|it| it == "generating"))
+        .try_for_each(fs::remove_file)?;
     let config = sled::Config::new().path(folder).cache_capacity(8 << 20).flush_every_ms(None);
     config.open().map_err(from_sled)
 }

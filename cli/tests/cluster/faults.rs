@@ -29,7 +29,7 @@ enum Fault {
     CutUsageAndStepClock,
 }
 
-/// An operator with its own user, link to the API server, and disk of 32 MiB.
+/// An operator with its own certificate, link to the API server, and disk of 32 MiB.
 struct Replica {
     operator: Operator,
     link: Link,
@@ -38,7 +38,7 @@ struct Replica {
 
 struct Rig<'a> {
     plane: ControlPlane,
-    /// The newest is last. Each is the user `replica-N`.
+    /// The newest is last.
     replicas: Vec<Replica>,
     usage: Link,
     faketime: PathBuf,
@@ -55,9 +55,11 @@ fn port(url: &str) -> u16 {
 impl Rig<'_> {
     /// The first replica, and any that takes its place, gets the webhook calls.
     fn add_replica(&mut self) {
-        let (folder, user) = (Scratch::default(), format!("replica-{}", self.replicas.len()));
-        let direct = self.plane.as_user(&user, Some("system:masters"));
+        let (folder, direct) = (Scratch::default(), self.plane.as_user("replica", Some("system:masters")));
         let mut config: Value = serde_json::from_slice(&fs::read(direct.kubeconfig()).unwrap()).unwrap();
+        for (field, file) in config["users"][0]["user"].as_object_mut().unwrap() {
+            *file = json!(folder.write(field, fs::read(file.as_str().unwrap()).unwrap()));
+        }
         let server = &mut config["clusters"][0]["cluster"]["server"];
         let link = Link::to(port(server.as_str().unwrap()));
         *server = format!("https://127.0.0.1:{}", link.port).into();
@@ -183,14 +185,15 @@ fn churn_and_check(cluster: &Cluster, serving: &Mutex<Vec<String>>, outsider: &s
 
 /// Each write is by the last to have renewed the Lease, and none is to a quota in Observe.
 fn check_writes(mut writes: Vec<Write>) -> usize {
-    writes.retain(|it| it.user.starts_with("replica") && it.code < 300);
+    writes.retain(|it| it.user == "replica" && it.code < 300);
     writes.sort_by(|a, b| a.at.cmp(&b.at));
+    assert!(writes.iter().any(|it| it.credential != writes[0].credential));
     let (mut holder, mut count) = (None, 0);
     for write in &writes {
         if write.resource == "leases" && LEASE.ends_with(&format!("/{}", write.name)) {
-            holder = Some(&write.user);
+            holder = Some(&write.credential);
         } else if write.resource.contains("quota") {
-            assert_eq!(Some(&write.user), holder, "{write:?}");
+            assert_eq!(Some(&write.credential), holder, "{write:?}");
             assert!(write.namespace != "observed" || write.resource != "resourcequotas", "{write:?}");
             count += 1;
         }

@@ -138,7 +138,7 @@ pub fn pages() -> Vec<String> {
 /// A block of the manual, with `tidemark` and the tests' programs on its PATH.
 pub fn bash(script: &str) -> Command {
     let programs =
-        ["python3", "kubectl"].into_iter().filter_map(tidemark_e2e::program).chain([BINARY.into()]);
+        ["grpcurl", "helm", "python3"].into_iter().filter_map(tidemark_e2e::program).chain([BINARY.into()]);
     let folders: Vec<_> =
         programs.map(|program| program.parent().unwrap().display().to_string()).rev().collect();
     let mut shell = Command::new("bash");

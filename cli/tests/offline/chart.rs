@@ -26,14 +26,17 @@ fn each_alert_rule_passes_its_test_and_has_a_runbook() {
 #[test]
 fn the_defaults_only_observe_every_option_renders_and_a_typo_is_refused() {
     let Some(helm) = require("helm") else { return };
-    let helm =
-        |arguments: &[&str]| said(Command::new(&helm).args(arguments).current_dir(root()).output().unwrap());
+    let command = |arguments: &[&str]| {
+        let mut command = Command::new(&helm);
+        command.args(arguments).current_dir(root());
+        command
+    };
+    let helm = |arguments: &[&str]| said(command(arguments).output().unwrap());
     let (code, plain) = helm(&["template", "tidemark", "chart"]);
     assert!(code == 0 && !plain.contains("Enforce") && !plain.contains("DaemonSet"), "{plain}");
     assert_has(&plain, &["PodDisruptionBudget", "runAsNonRoot: true", "readOnlyRootFilesystem: true"]);
 
-    let (code, full) = helm(&["template", "tidemark", "chart", "--set", EVERY_OPTION]);
-    assert_eq!(code, 0, "{full}");
+    let full = stdout(&mut command(&["template", "tidemark", "chart", "--set", EVERY_OPTION]));
     let objects: Vec<Value> = serde_saphyr::from_multiple(&full).unwrap();
     for kind in ["Certificate", "ServiceMonitor", "PrometheusRule", "ConfigMap", "DaemonSet", "StatefulSet"] {
         assert!(objects.iter().any(|object| object["kind"] == kind), "{kind}");

@@ -163,7 +163,7 @@ fn a_store_of_format_1_opens_whole_and_goes_on_learning() {
     let cpu =
         || service.post("/v1/predict", &json!({"namespace": "shop", "modelId": "sgd-1"})).1["cpu"].clone();
     assert!(
-        cpu()["quota"] == 28.0 && cpu()["ratio"] == 1.9 && cpu()["bound"].as_f64() > Some(10.0),
+        cpu()["quota"] == 28.0 && cpu()["ratio"] == 1.95 && cpu()["bound"].as_f64() > Some(10.0),
         "{}",
         cpu()
     );

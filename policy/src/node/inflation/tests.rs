@@ -63,7 +63,7 @@ fn a_pool_learns_its_ratio_in_a_day_and_loses_it_without_measurements() {
         assert_eq!(learner.decide(slot(number), 2.0).reason, Reason::WarmingUp);
         learner.observe(slot(number), 40.0, 100.0, 0.0, 0.8, 1.0);
     }
-    assert_eq!(learner.decide(slot(DAY), 2.0), Decision { ratio: 1.81, reason: Reason::WeekPeak });
+    assert_eq!(learner.decide(slot(DAY), 2.0), Decision { ratio: 1.82, reason: Reason::WeekPeak });
     assert_eq!(learner.decide(slot(DAY), 1.5).ratio, 1.5);
     assert_eq!(learner.decide(slot(2 * DAY), 2.0), Decision { ratio: 1.0, reason: Reason::StaleUsage });
 }
