@@ -99,20 +99,23 @@ pub fn run(history: &History, settings: Settings, mut decided: impl FnMut(Decide
         engine: engine_with_baselines(settings, names),
         scorers: names.iter().map(|_| None).collect(),
     };
-    let [mut cpu, mut memory] = Resource::ALL.map(start);
-
-    std::thread::scope(|scope| {
+    let mut cpu = start(Resource::Cpu);
+    let memory = std::thread::scope(|scope| {
         let (sender, batches) = std::sync::mpsc::sync_channel(4);
-        scope.spawn(|| {
-            let (sender, mut decisions) =
-                (sender, history.rows().map(|row| memory.take(row, names, &rules, span)).peekable());
+        let other = scope.spawn(|| {
+            // Made here, so that the two threads share no cache line.
+            let (sender, mut memory) = (sender, start(Resource::Memory));
+            let mut decisions = history.rows().map(|row| memory.take(row, names, &rules, span)).peekable();
             while decisions.peek().is_some()
                 && sender.send(decisions.by_ref().take(BATCH_ROWS).collect::<Vec<_>>()).is_ok()
             {}
+            drop(decisions);
+            memory
         });
         for (row, of_memory) in history.rows().zip(batches.into_iter().flatten()) {
             cpu.take(row, names, &rules, span).into_iter().chain(of_memory).for_each(&mut decided);
         }
+        other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
     let engines = PerResource { cpu: &cpu.engine, memory: &memory.engine };
     let scorers = cpu

@@ -45,7 +45,9 @@ pub struct Args {
 }
 
 fn explanation(resource: Resource, forecast: &ResourceForecast) -> String {
-    let text = |reason: &Option<Reason>| printable(reason.as_ref().map_or("", |reason| &reason.text));
+    let text = |reason: &Option<Reason>| {
+        printable(reason.as_ref().map_or("", |it| if it.text.is_empty() { &it.code } else { &it.text }))
+    };
     let mut lines = format!(
         "\n{resource} quota: {}\n{resource} ratio: {}\n",
         text(&forecast.quota_reason),
@@ -119,10 +121,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             namespace: args.namespace,
             model_id,
             horizon,
-            explain: args.explain,
+            explain: args.explain || !args.json,
             ..Default::default()
         };
-        let answer = client.predict(request).await.map_err(refusal)?.into_inner();
+        let mut answer = client.predict(request).await.map_err(refusal)?.into_inner();
+        if !args.explain {
+            answer.cpu.iter_mut().chain(&mut answer.memory).for_each(|forecast| forecast.drivers.clear());
+        }
         return if args.json { output::print_json(&answer) } else { output::print(&render(&answer)) };
     }
     let mut answers = client

@@ -1,11 +1,10 @@
 //! A backtest against unpacking the same file.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use tidemark_e2e::Scratch;
-use tidemark_features::DAY;
+use tidemark_features::{DAY, Signal};
 use tidemark_history::History;
 
 use crate::common::{stdout, tidemark};
@@ -19,32 +18,41 @@ pub fn history(file: Option<&Path>) -> History {
     }
 }
 
+/// Copies of a history one after the other, and side by side, as a gzipped CSV.
+fn copied(history: &History, longer: i64, wider: usize, scratch: &Scratch) -> PathBuf {
+    const SIGNALS: [Signal; 4] =
+        [Signal::CpuUsage, Signal::MemoryUsage, Signal::CpuRequests, Signal::MemoryRequests];
+    let (first, last) = history.span().unwrap();
+    let mut text = format!("timestamp,namespace,{}\n", SIGNALS.map(Signal::name).join(","));
+    for (turn, row) in (0..longer).flat_map(|turn| history.rows().map(move |row| (turn, row))) {
+        let values = SIGNALS
+            .map(|signal| row.reading.get(signal).map_or(String::new(), |it| it.to_string()))
+            .join(",");
+        let (slot, name) = (row.slot + turn * (last - first + 1), &history.namespaces()[row.namespace]);
+        text.extend((0..wider).map(|copy| format!("{slot},{name}-{copy},{values}\n")));
+    }
+    let plain = scratch.write(&format!("{longer}-{wider}.csv"), text);
+    stdout(Command::new("gzip").arg("--fast").arg(&plain));
+    plain.with_extension("csv.gz")
+}
+
 pub fn run(file: Option<PathBuf>) {
-    let (scratch, mut text) = (Scratch::default(), Vec::new());
-    tidemark_history::write_csv(&history(file.as_deref()), &mut text).unwrap();
-    let text = String::from_utf8(text).unwrap();
-    let packed = |copies: usize| {
-        let (header, rows) = text.split_once('\n').unwrap();
-        let copied = rows
-            .lines()
-            .flat_map(|row| (0..copies).map(move |copy| row.replacen(',', &format!(",c{copy}-"), 1) + "\n"));
-        let plain =
-            scratch.write(&format!("{copies}.csv"), format!("{header}\n{}", copied.collect::<String>()));
-        stdout(Command::new("gzip").arg(&plain));
-        plain.with_extension("csv.gz")
-    };
-    let (file, tenfold) = (file.unwrap_or_else(|| packed(1)), packed(10));
+    let (scratch, history) = (Scratch::default(), history(file.as_deref()));
+    let file = file.unwrap_or_else(|| copied(&history, 1, 1, &scratch));
     let time = |command: &mut Command| {
         timed(|| assert!(command.stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap().success()))
     };
-    let (mut gzip, mut ours) = (Vec::new(), Vec::new());
-    for _ in 0..11 {
-        gzip.push(time(Command::new("gzip").arg("-dc").arg(&file)));
-        ours.push(time(tidemark(["backtest"]).arg(&file)));
+    let backtest = |file: &Path| time(tidemark(["backtest"]).arg(file));
+    let pairs = [(); 11].map(|()| [time(Command::new("gzip").arg("-dc").arg(&file)), backtest(&file)]);
+    let [gzip, ours] = [0, 1].map(|side| quantile(&mut pairs.map(|pair| pair[side]), 0.5));
+    println!(
+        "{} rows, medians: gzip -dc {gzip:.3} s, backtest {ours:.3} s: {:.1} times",
+        history.rows().count(),
+        ours / gzip
+    );
+    for (what, longer, wider) in [("days", 10, 1), ("namespaces", 1, 10)] {
+        let large = copied(&history, longer, wider, &scratch);
+        let [before, tenfold, after] = [&file, &large, &file].map(|file| backtest(file));
+        println!("ten times the {what}: {:.1} times as long", 2.0 * tenfold / (before + after));
     }
-    let mut large = [(); 3].map(|()| time(tidemark(["backtest"]).arg(&tenfold)));
-    let [gzip, ours, large] = [&mut gzip[..], &mut ours, &mut large].map(|times| quantile(times, 0.5));
-    println!("{} rows in {} bytes; medians", text.lines().count() - 1, fs::metadata(file).unwrap().len());
-    println!("gzip -dc {gzip:.3} s, backtest {ours:.3} s: {:.1} times", ours / gzip);
-    println!("ten times the rows {large:.2} s: {:.1} times as long", large / ours);
 }

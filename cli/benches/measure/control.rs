@@ -17,36 +17,59 @@ pub fn admission() {
     let _operator = operator(&plane, &[]);
     let policy = json!({"mode": "Enforce", "oversell": {"enabled": true, "cpu": {"fixed": 2}}});
     Team::new(&plane, "shop").policy(policy).await_admitted(0.5);
-    let allow = |Json(review): Json<Value>| async move {
-        let response = json!({"uid": review["request"]["uid"], "allowed": true});
-        Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
-    };
-    // Tidemark's webhook sees neither of the first two namespaces.
-    let namespaces = ["kube-public", "kube-node-lease", "shop"];
-    plane.apply(&runtime.block_on(pod_webhook("idle", namespaces[1], axum::Router::new().fallback(allow))));
+    // Tidemark's webhook sees none of the first three namespaces.
+    let namespaces = ["kube-public", "kube-node-lease", "kube-system", "shop"];
+    let request = |at: usize, cpu: &str| json!({"op": "add", "path": format!("/spec/containers/{at}/resources/requests/cpu"), "value": cpu});
+    let notes = json!({"example.com/original-requests": "x".repeat(130), "example.com/oversell-reason": "x".repeat(80)});
+    let patch = json!([request(0, "500m"), request(1, "50m"), {"op": "add", "path": "/metadata/annotations", "value": notes}]);
+    let constant = json!({"allowed": true, "patchType": "JSONPatch", "patch": k8s_openapi::ByteString(patch.to_string().into())});
+    for (name, namespace, response) in
+        [("idle", namespaces[1], json!({"allowed": true})), ("constant", namespaces[2], constant)]
+    {
+        let answer = move |Json(review): Json<Value>| {
+            let response = with(response.clone(), json!({"uid": review["request"]["uid"]}));
+            async move {
+                Json(
+                    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+                )
+            }
+        };
+        plane.apply(&runtime.block_on(pod_webhook(name, namespace, axum::Router::new().fallback(answer))));
+    }
     let spec =
         json!({"schedulerName": "none", "containers": [container("app", "1"), container("proxy", "100m")]});
     let pod = json!({"metadata": {"generateName": "web-", "labels": {"tidemark.io/oversell": "true"}}, "spec": spec});
     let create = |namespace: &str| {
         plane.request("POST", &format!("/api/v1/namespaces/{namespace}/pods"), "application/json", &pod)
     };
-    let called = || plane.get("/metrics").as_str().unwrap().contains("name=\"idle.example.com\"");
-    until("the no-op webhook", || namespaces.iter().all(|it| create(it).is_ok()) && called(), |ready| *ready);
+    let called = || plane.get("/metrics").as_str().unwrap().contains("name=\"constant.example.com\"");
+    until(
+        "the other webhooks",
+        || namespaces.iter().all(|it| create(it).is_ok()) && called(),
+        |ready| *ready,
+    );
 
-    let (mut times, mut order) = ([const { Vec::new() }; 3], [0, 1, 2]);
+    let (mut times, mut order) = ([const { Vec::new() }; 4], [0, 1, 2, 3]);
     for _ in 0..PODS {
         fastrand::shuffle(&mut order);
         for side in order {
             let mut made = Value::Null;
             times[side].push(1e3 * timed(|| made = create(namespaces[side]).unwrap()));
-            assert_eq!(made["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "500m", side == 2);
+            assert_eq!(made["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "500m", side >= 2);
             // Or the watchers' work on this Pod would be charged to the next.
             std::thread::sleep(Duration::from_millis(5));
         }
     }
-    let [none, idle, ours] = times.map(|mut times| quantile(&mut times, 0.5));
-    println!("median Pod creation: no webhook {none:.2} ms, a no-op {idle:.2} ms, Tidemark {ours:.2} ms");
-    println!("{:.2} times the no-op, {:.2} times none", ours / idle, ours / none);
+    let [none, idle, constant, ours] = times.map(|mut times| quantile(&mut times, 0.5));
+    println!(
+        "median Pod creation: no webhook {none:.2} ms, a no-op {idle:.2} ms, a constant patch {constant:.2} ms, Tidemark {ours:.2} ms"
+    );
+    println!(
+        "{:.2} times none, {:.2} times the no-op, {:.2} times the constant patch",
+        ours / none,
+        ours / idle,
+        ours / constant
+    );
 }
 
 pub fn reaction() {

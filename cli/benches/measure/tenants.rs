@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tidemark_backtest::tenants::{Rhythm, START};
-use tidemark_features::{HOUR, WEEK};
+use tidemark_features::{GIB, HOUR, Signal, WEEK};
 use tidemark_predictor::replica::Credentials;
 use tidemark_predictor::{Config, Handle, Role, Sample};
 
@@ -48,11 +48,15 @@ pub async fn seasoned(count: usize) -> Handle {
     handle
 }
 
-/// When a replica first publishes the slot `age` of the last namespace.
-async fn published(handle: Handle, age: i64) -> Instant {
+/// When a replica first shows that the last namespace declares this much memory.
+async fn published(handle: Handle, bytes: f64) -> Instant {
     let (last, mut snapshots) = (name(NAMESPACES - 1), handle.subscribe());
     snapshots
-        .wait_for(|snapshot| snapshot.outlook(&last).is_some_and(|it| it.slot >= START + age))
+        .wait_for(|snapshot| {
+            snapshot
+                .outlook(&last)
+                .is_some_and(|it| it.resources.memory.as_ref().and_then(|it| it.declared) >= Some(bytes))
+        })
         .await
         .unwrap();
     Instant::now()
@@ -73,27 +77,31 @@ pub async fn follower() {
         tokio::spawn(async move { handle.replicate(listener, (*credentials).clone()).await });
     }
     let start = Instant::now();
-    published(follower.clone(), AGE - 1).await;
+    published(follower.clone(), 0.0).await;
     println!("{NAMESPACES} namespaces; a new follower has the whole model after {:.2?}", start.elapsed());
 
-    let (mut lags, mut rounds) = (Vec::new(), Vec::new());
-    for age in AGE..AGE + 100 {
-        let (batch, waits) =
-            (samples(age), [&leader, &follower].map(|it| tokio::spawn(published(it.clone(), age))));
-        let start = Instant::now();
-        leader.observe(batch).await.unwrap();
-        let [there, here] = waits;
-        let (led, followed) = (there.await.unwrap(), here.await.unwrap());
-        lags.push(followed.saturating_duration_since(led).as_secs_f64() * 1e3);
-        rounds.push((led - start).as_secs_f64() * 1e3);
+    for (what, first, ages) in
+        [("every namespace", 0, AGE..AGE + 100), ("one namespace", NAMESPACES - 1, AGE + 100..AGE + 101)]
+    {
+        let (mut lags, mut rounds) = (Vec::new(), Vec::new());
+        for turn in 0..100 {
+            let (age, mark) =
+                (ages.start + turn % (ages.end - ages.start), 1e3 + (first as i64 + turn) as f64);
+            let mut batch = samples(age).split_off(first);
+            batch.last_mut().unwrap().reading.set(Signal::MemoryRequests, mark * GIB);
+            let waits = [&leader, &follower].map(|it| tokio::spawn(published(it.clone(), mark * GIB)));
+            let start = Instant::now();
+            leader.observe(batch).await.unwrap();
+            let [there, here] = waits;
+            let (led, followed) = (there.await.unwrap(), here.await.unwrap());
+            lags.push(followed.saturating_duration_since(led).as_secs_f64() * 1e3);
+            rounds.push((led - start).as_secs_f64() * 1e3);
+        }
+        println!(
+            "a sample of {what}: the leader publishes in {:.1} ms, and the follower {:.1} ms later (medians); p99 {:.1} ms later",
+            quantile(&mut rounds, 0.5),
+            quantile(&mut lags, 0.5),
+            quantile(&mut lags, 0.99)
+        );
     }
-    println!(
-        "the leader learns a slot of all and publishes in {:.0} ms (median)",
-        quantile(&mut rounds, 0.5)
-    );
-    println!(
-        "the follower publishes the same {:.1} ms later (median), p99 {:.1} ms",
-        quantile(&mut lags, 0.5),
-        quantile(&mut lags, 0.99)
-    );
 }

@@ -48,11 +48,6 @@ impl Inference for FromSnapshot {
     }
 }
 
-fn wire(reason: impl Into<Reason>) -> Option<v1::Reason> {
-    let Reason { code, text } = reason.into();
-    Some(v1::Reason { code, text })
-}
-
 fn drivers(linear: &Linear, features: &Features, bound: f64) -> Vec<Driver> {
     let driver = |name: &str, value: f32, contribution: f64| Driver {
         feature: name.to_owned(),
@@ -78,6 +73,12 @@ impl Question<'_> {
         &self.model.info.id
     }
 
+    /// Without the sentences an answer is under 256 bytes, which h2 sends in one write with its trailers.
+    fn wire(&self, reason: impl Into<Reason>) -> Option<v1::Reason> {
+        let Reason { code, text } = reason.into();
+        Some(v1::Reason { code, text: if self.explain { text } else { String::new() } })
+    }
+
     fn known(&self, resource: Resource) -> Option<&ResourceOutlook> {
         self.entry?.outlook.as_ref()?.resources[resource].as_ref()
     }
@@ -92,18 +93,18 @@ impl Question<'_> {
     ) -> ResourceForecast {
         let known = self.known(resource);
         let (ratio, ratio_reason) = match self.entry.and_then(|entry| entry.decided(resource)) {
-            Some(decided) => (decided.ratio, wire(decided.ratio_reason.clone())),
+            Some(decided) => (decided.ratio, self.wire(decided.ratio_reason.clone())),
             None => {
                 let ratio::Decision { ratio, reason } =
                     known.map(|known| known.ratio(self.now)).unwrap_or_default();
-                (ratio, wire(reason))
+                (ratio, self.wire(reason))
             }
         };
         ResourceForecast {
             bound,
             quota,
             ratio,
-            quota_reason: wire(reason),
+            quota_reason: self.wire(reason),
             ratio_reason,
             warming_up: known.is_none_or(|known| !known.warm),
             stale: known.is_some_and(|known| known.is_stale(self.now)),
