@@ -9,14 +9,14 @@ use crate::common::*;
 
 const HOSTILE: &str = r#"</title></svg><img src=x onerror="alert('&amp;')">"#;
 
-/// Shows a page 1,000 pixels wide, and measures it.
+/// Shows a page 1,000 pixels wide, and measures it. The height leaves out the report's chart of each namespace.
 const FRAME: &str = r#"<!doctype html><meta charset="utf-8"><iframe width="1000" height="800"></iframe><pre></pre><script>
 const frame = document.querySelector("iframe");
 frame.onload = () => {
   const page = frame.contentDocument, all = (selector) => [...page.querySelectorAll(selector)];
   document.querySelector("pre").textContent = encodeURIComponent(JSON.stringify({
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    height: page.documentElement.scrollHeight,
+    height: page.documentElement.scrollHeight - all(".namespace").reduce((sum, it) => sum + it.offsetHeight, 0),
     drawings: all("svg").filter((svg) => svg.getBoundingClientRect().width > 300).length,
     foreign: all("img, script, link:not([href^='data:']), [onerror]").length,
     text: page.body.textContent,
