@@ -93,6 +93,12 @@ pub fn share(budget: f64, claims: &[Claim]) -> Vec<f64> {
     round(&|index, claim| (needed[index], claim.quota))
 }
 
+/// As [`share`], of a cluster's own capacity. The scheduler holds that limit, so room for rollouts need not be
+/// kept empty: taken out of it, the surges of the satisfied tenants would leave the others with nothing.
+pub fn share_cluster(capacity: f64, claims: &[Claim]) -> Vec<f64> {
+    share(capacity + claims.iter().map(|claim| claim.surge).sum::<f64>(), claims)
+}
+
 /// The highest quota that an admin may set by hand: the lower of `max` and what the budget leaves after
 /// the others' shares, and never under the present quota.
 pub fn safe_limit(present: f64, max: f64, left_by_others: Option<f64>) -> f64 {
@@ -108,6 +114,14 @@ mod tests {
 
     fn claim(weight: f64, quota: f64) -> Claim {
         Claim { weight, quota, need: quota, scheduled: 0.0, surge: 0.0 }
+    }
+
+    #[test]
+    fn the_surges_of_satisfied_tenants_starve_nobody_of_a_cluster() {
+        let satisfied = Claim { weight: 1.0, quota: 10.0, need: 8.0, scheduled: 8.0, surge: 2.0 };
+        let mut claims = vec![satisfied; 10];
+        claims.push(Claim { quota: 50.0, need: 50.0, scheduled: 0.0, surge: 0.0, ..satisfied });
+        assert_eq!(share_cluster(100.0, &claims)[9..], [10.0, 20.0]);
     }
 
     #[test]

@@ -169,7 +169,7 @@ impl fmt::Display for Comparison {
             f,
             "{tenants} tenants on {nodes} nodes of {cpu} cores and {memory}, for {days:.0} days. Mean ± deviation over {seeds} seeds."
         )?;
-        let percent = |change: f64| format!("{:+.1}%", 100.0 * change);
+        let percent = |change: f64| format!("{:+.1}%", (1000.0 * change).round() / 10.0 + 0.0);
         for standings in &self.scenarios {
             let table = columns(&HEADER, 2, standings.strategies.iter().map(Entry::row));
             let [cpu, memory] = Resource::ALL

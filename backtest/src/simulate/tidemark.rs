@@ -220,8 +220,10 @@ impl Manager for Tidemark {
                 (inputs, Claim::new(&inputs, &decision, &holding))
             };
             let (inputs, claims): (Vec<_>, Vec<_>) = (0..stuck.len()).map(draft).unzip();
-            let shares =
-                stuck.iter().any(|count| *count > 0).then(|| fair_share::share(world.capacity()[r], &claims));
+            let shares = stuck
+                .iter()
+                .any(|count| *count > 0)
+                .then(|| fair_share::share_cluster(world.capacity()[r], &claims));
             for (at, inputs) in inputs.into_iter().enumerate() {
                 let cut = shares.as_ref().map(|shares| shares[at]).filter(|share| *share < claims[at].quota);
                 let inputs = quota::Inputs { max: cut.or(inputs.max), ..inputs };

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use tidemark_cluster::crd::Mode;
 use tidemark_cluster::index::Index;
 use tidemark_features::{HOUR, MIB, Resource, Slot};
-use tidemark_policy::fair_share::{Claim, share};
+use tidemark_policy::fair_share::{Claim, share, share_cluster};
 
 use super::draft::{Bid, Draft};
 use crate::census::{Totals, add, totals};
@@ -72,20 +72,27 @@ fn divide<'a>(drafts: impl Iterator<Item = &'a mut Draft>, resource: Resource, c
         let default = cluster.allocatable.map(|all| (all[resource] - unmanaged).max(0.0));
         let budget = name.map(|name| stated[name]).or(default);
         // Until Pods have waited long, those that pend are what tells a cluster autoscaler to grow.
-        split(&mut bids, resource, budget, name.is_some() || cluster.full);
+        let divide: Option<Divide> =
+            if name.is_some() { Some(share) } else { cluster.full.then_some(share_cluster) };
+        split(&mut bids, resource, budget, divide);
     }
 }
 
-fn split(bids: &mut [&mut Bid], resource: Resource, budget: Option<f64>, binds: bool) {
+type Divide = fn(f64, &[Claim]) -> Vec<f64>;
+
+/// `divide` is `None` while the budget does not bind.
+fn split(bids: &mut [&mut Bid], resource: Resource, budget: Option<f64>, divide: Option<Divide>) {
     for bid in bids.iter_mut() {
         (bid.share, bid.left_by_others) = (None, None);
     }
     let Some(budget) = budget else { return };
     let left = budget - bids.iter().filter_map(|bid| bid.pin).sum::<f64>();
     let claims: Vec<Claim> = bids.iter().filter(|bid| bid.pin.is_none()).map(|bid| bid.claim).collect();
-    if binds && claims.iter().map(|claim| claim.quota).sum::<f64>() > left {
+    if let Some(divide) = divide
+        && claims.iter().map(|claim| claim.quota).sum::<f64>() > left
+    {
         let unpinned = bids.iter_mut().filter(|bid| bid.pin.is_none());
-        for (bid, share) in unpinned.zip(share(left.max(0.0), &claims)) {
+        for (bid, share) in unpinned.zip(divide(left.max(0.0), &claims)) {
             let kept = share.min(bid.claim.scheduled + bid.claim.surge);
             bid.share = (share < bid.claim.quota).then(|| round_down(resource, share).max(kept));
         }

@@ -143,7 +143,7 @@ impl Writer {
                     let (hand, name, turns) = (self.hand.clone(), name.clone(), self.turns[0].clone());
                     self.tasks.spawn(async move {
                         let _turn = turns.acquire().await;
-                        (name.clone(), Done::Steps(hand.act(&name, has_steps, &woken).await))
+                        (name.clone(), Done::Steps(Box::pin(hand.act(&name, has_steps, &woken)).await))
                     });
                 } else if planned.steps.is_empty() {
                     desk.quota.failure = None;
@@ -155,7 +155,7 @@ impl Writer {
                 let before = desk.published.as_ref().map(|(status, _)| status.clone());
                 self.tasks.spawn(async move {
                     let _turn = turns.acquire().await;
-                    (name.clone(), Done::Status(hand.publish(&name, before).await))
+                    (name.clone(), Done::Status(Box::pin(hand.publish(&name, before)).await))
                 });
             }
         }
@@ -181,6 +181,7 @@ fn is_due(
 }
 
 /// Does the writing. A task that waited for its turn acts on the newest plan, not on the one it began with.
+/// Its futures are large, so each is boxed, and takes no room while thousands wait.
 #[derive(Clone)]
 struct Hand {
     context: Context,
@@ -188,6 +189,11 @@ struct Hand {
 }
 
 impl Hand {
+    /// A copy, so that a slow write does not keep a whole old plan alive.
+    fn planned(&self, namespace: &str) -> Option<Planned> {
+        self.context.plan.borrow().namespaces.get(namespace).cloned()
+    }
+
     async fn write<T>(
         &self,
         what: &str,
@@ -204,8 +210,7 @@ impl Hand {
     }
 
     async fn act(&self, namespace: &str, has_steps: bool, woken: &[Owner]) -> Result<(), String> {
-        let (client, plan) = (&self.context.client, self.context.plan.borrow().clone());
-        let Some(planned) = plan.namespaces.get(namespace) else { return Ok(()) };
+        let (client, Some(planned)) = (&self.context.client, &self.planned(namespace)) else { return Ok(()) };
         let mut notes = Vec::new();
         let acted = async {
             for step in planned.steps.iter().filter(|_| has_steps) {
@@ -274,8 +279,7 @@ impl Hand {
         namespace: &str,
         before: Option<Arc<QuotaForecastStatus>>,
     ) -> Result<Option<Arc<QuotaForecastStatus>>, String> {
-        let plan = self.context.plan.borrow().clone();
-        let Some(planned) = plan.namespaces.get(namespace) else { return Ok(None) };
+        let Some(planned) = &self.planned(namespace) else { return Ok(None) };
         let Some(status) = &planned.status else { return Ok(None) };
         let uid = self.forecast_uid(namespace, planned).await?;
         self.write("writing the QuotaForecast", forecast::publish(&self.context.client, namespace, status))

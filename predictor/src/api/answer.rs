@@ -9,8 +9,8 @@ use tidemark_proto::timestamp;
 use tidemark_proto::v1::{self, Driver, Horizon, PredictResponse, ResourceForecast, Source};
 
 use super::tensor;
+use crate::Entry;
 use crate::learn::snapshot::Served;
-use crate::{Entry, Reason};
 
 /// A call that has passed validation.
 pub struct Question<'a> {
@@ -74,9 +74,15 @@ impl Question<'_> {
     }
 
     /// Without the sentences an answer is under 256 bytes, which h2 sends in one write with its trailers.
-    fn wire(&self, reason: impl Into<Reason>) -> Option<v1::Reason> {
-        let Reason { code, text } = reason.into();
-        Some(v1::Reason { code, text: if self.explain { text } else { String::new() } })
+    fn wire(&self, code: &str, text: impl ToString) -> v1::Reason {
+        v1::Reason {
+            code: code.to_owned(),
+            text: if self.explain { text.to_string() } else { String::new() },
+        }
+    }
+
+    fn own(&self, reason: quota::Reason) -> v1::Reason {
+        self.wire(reason.code(), reason)
     }
 
     fn known(&self, resource: Resource) -> Option<&ResourceOutlook> {
@@ -89,23 +95,25 @@ impl Question<'_> {
         resource: Resource,
         bound: Option<f64>,
         quota: f64,
-        reason: Reason,
+        reason: v1::Reason,
     ) -> ResourceForecast {
         let known = self.known(resource);
         let (ratio, ratio_reason) = match self.entry.and_then(|entry| entry.decided(resource)) {
-            Some(decided) => (decided.ratio, self.wire(decided.ratio_reason.clone())),
+            Some(decided) => {
+                (decided.ratio, self.wire(&decided.ratio_reason.code, &decided.ratio_reason.text))
+            }
             None => {
                 let ratio::Decision { ratio, reason } =
                     known.map(|known| known.ratio(self.now)).unwrap_or_default();
-                (ratio, self.wire(reason))
+                (ratio, self.wire(reason.code(), reason))
             }
         };
         ResourceForecast {
             bound,
             quota,
             ratio,
-            quota_reason: self.wire(reason),
-            ratio_reason,
+            quota_reason: Some(reason),
+            ratio_reason: Some(ratio_reason),
             warming_up: known.is_none_or(|known| !known.warm),
             stale: known.is_some_and(|known| known.is_stale(self.now)),
             risk: known.map_or(0, |known| known.risk.level().into()),
@@ -118,9 +126,11 @@ impl Question<'_> {
         let (day, decided) =
             (self.horizon == Horizon::Day, self.entry.and_then(|entry| entry.decided(resource)));
         let (quota, reason) = match decided.filter(|_| in_force) {
-            _ if day => (forecast.day_want.0, forecast.day_want.1.into()),
-            Some(decided) => (decided.quota, decided.quota_reason.clone()),
-            None => (forecast.quota.quota, forecast.quota.reason.into()),
+            _ if day => (forecast.day_want.0, self.own(forecast.day_want.1)),
+            Some(decided) => {
+                (decided.quota, self.wire(&decided.quota_reason.code, &decided.quota_reason.text))
+            }
+            None => (forecast.quota.quota, self.own(forecast.quota.reason)),
         };
         let mut answer = self.forecast(
             resource,
@@ -151,7 +161,7 @@ impl Question<'_> {
         };
         let (quota, reason) = quota::want(resource, &inputs);
         let drivers = if self.explain { drivers(linear, features, bound) } else { Vec::new() };
-        Some(ResourceForecast { drivers, ..self.forecast(resource, Some(bound), quota, reason.into()) })
+        Some(ResourceForecast { drivers, ..self.forecast(resource, Some(bound), quota, self.own(reason)) })
     }
 
     fn response(
@@ -207,7 +217,7 @@ impl Question<'_> {
                     resource,
                     Some(bound),
                     quota::HEADROOM * bound,
-                    quota::Reason::UsageBound.into(),
+                    self.own(quota::Reason::UsageBound),
                 ))
             }
             None => Some(self.published(resource, &self.known(resource)?.fallback, true)),
