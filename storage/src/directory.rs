@@ -3,6 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::{Error, FORMAT, invalid};
 
@@ -57,6 +58,15 @@ pub(crate) fn open_database(folder: &Path) -> io::Result<sled::Db> {
         .filter(|file| file.extension().is_some_and(|it| it == "generating"))
         .try_for_each(fs::remove_file)?;
     let config = sled::Config::new().path(folder).cache_capacity(8 << 20).flush_every_ms(None);
+    // A database that was just dropped keeps its lock until sled's own threads let go of it.
+    for _ in 0..250 {
+        match config.open() {
+            Err(error) if error.to_string().contains("could not acquire lock") => {
+                std::thread::sleep(Duration::from_millis(20))
+            }
+            opened => return opened.map_err(from_sled),
+        }
+    }
     config.open().map_err(from_sled)
 }
 

@@ -214,9 +214,9 @@ fn a_full_cluster_is_shared_only_once_pods_have_waited_ten_minutes() {
     let mut bench = Bench { allocatable, ..Bench::new(json!({})) };
     bench.put(Web { pending: 12, refused: false, ..Web::new("shop", 20, 8) });
     assert_eq!([0, 590].map(|seconds| bench.cpu_after(seconds)), [(25.0, "Rollout"); 2]);
-    assert_eq!(bench.cpu_after(10), (9.0, "Budget"));
+    assert_eq!(bench.cpu_after(10), (10.0, "Budget"));
     bench.allocatable = None;
-    assert_eq!(bench.cpu_after(1), (9.0, "Unschedulable"));
+    assert_eq!(bench.cpu_after(1), (10.0, "Unschedulable"));
 }
 
 #[test]
