@@ -99,6 +99,28 @@ impl<'a> Team<'a> {
         self.deploy_pods(name, replicas, json!({"containers": [container("app", cpu)]}));
     }
 
+    /// Refuses every Pod by a second quota. Kubernetes counts anew when a quota changes, and can miss
+    /// a Pod that it is admitting just then. So a test that counts Pods lets none in during a raise.
+    pub fn close_gate(self) {
+        self.apply("v1", "ResourceQuota", "gate", json!({"spec": {"hard": {"requests.cpu": "0"}}}));
+        let used = || self.cluster.get(&self.path("v1", "ResourceQuota", "gate"))["status"]["used"].clone();
+        until("the gate", used, Value::is_object);
+    }
+
+    /// Lets Pods in, once a quota of so many cores is in force.
+    #[track_caller]
+    pub fn open_gate_at(self, cores: f64) {
+        until(
+            &format!("a quota of {cores} in {}", self.name),
+            || self.cluster.get(&self.path("v1", "ResourceQuota", "tidemark")),
+            |it| {
+                amount(&it["spec"]["hard"]["requests.cpu"]) == cores
+                    && it["status"]["hard"] == it["spec"]["hard"]
+            },
+        );
+        self.cluster.delete(&self.path("v1", "ResourceQuota", "gate"));
+    }
+
     /// Those that are not on their way out.
     pub fn pods(self) -> Vec<Value> {
         let all = self.cluster.list(&self.path("v1", "Pod", ""));

@@ -33,7 +33,9 @@ fn max_and_the_budget_count_admitted_requests() {
         let team = Team::new(plane, name).policy(with(spec, halved()));
         team.await_forecast("/cpu/quota", "1");
         team.await_admitted(0.5);
+        team.close_gate();
         team.deploy("web", 20, "1");
+        team.open_gate_at(2.0);
         team.await_running(4);
         stays(
             Duration::from_secs(2),

@@ -39,7 +39,9 @@ fn a_raise_wakes_a_blocked_workload_and_restarts_no_pod() {
     let Some((plane, _)) = shared() else { return };
     let team = Team::new(plane, "wake").policy(enforce("2"));
     team.await_forecast("/cpu/quota", "1");
+    team.close_gate();
     team.deploy("web", 7, "400m");
+    team.open_gate_at(2.0);
     team.await_running(5);
     assert_has(&team.await_condition("Limited", "Max"), &["requests.cpu 2"]);
     let uids = |pods: Vec<Value>| pods.iter().map(|pod| pod["metadata"]["uid"].clone()).collect::<Vec<_>>();
@@ -58,13 +60,22 @@ fn a_raise_wakes_a_blocked_workload_and_restarts_no_pod() {
 #[test]
 fn a_runaway_stops_at_the_growth_limit_and_at_max() {
     let Some((plane, _)) = shared() else { return };
-    for (name, max, pods, reason) in [("runaway", "50", 6, "GrowthLimit"), ("capped", "2", 4, "Max")] {
+    for (name, max, cores, pods, reason) in
+        [("runaway", "50", 3.0, 6, "GrowthLimit"), ("capped", "2", 2.0, 4, "Max")]
+    {
         let team = Team::new(plane, name).policy(enforce(max));
         until("a first quota", || team.quota(), |quota| *quota == 1.0);
+        team.close_gate();
         team.deploy("web", 200, "500m");
+        team.open_gate_at(cores);
         team.await_running(pods);
         team.await_condition("Limited", reason);
-        stays(Duration::from_secs(2), "the Pods", || team.pods().len(), pods);
+        stays(
+            Duration::from_secs(2),
+            "the Pods and the quota",
+            || (team.pods().len(), team.quota()),
+            (pods, cores),
+        );
     }
 }
 
@@ -92,16 +103,12 @@ fn two_tenants_get_a_budget_by_weight() {
     }
     // No Pod starts until both have asked, since a Pod that exists is never taken away.
     for team in teams {
-        team.apply("v1", "ResourceQuota", "gate", json!({"spec": {"hard": {"requests.cpu": "0"}}}));
-        until(
-            "the gate",
-            || plane.get(&team.path("v1", "ResourceQuota", "gate"))["status"]["used"].clone(),
-            Value::is_object,
-        );
+        team.close_gate();
         team.deploy("web", 40, "250m");
     }
     until("the shares", || teams.map(Team::quota), |quotas| *quotas == [2.0, 1.0]);
-    teams.iter().for_each(|team| plane.delete(&team.path("v1", "ResourceQuota", "gate")));
+    teams[0].open_gate_at(2.0);
+    teams[1].open_gate_at(1.0);
     teams[0].await_running(8);
     teams[1].await_running(4);
     stays(Duration::from_secs(2), "the Pods", || teams.map(|team| team.pods().len()), [8, 4]);

@@ -41,11 +41,17 @@ fn a_tenant_that_outgrows_two_nodes_has_the_pods_that_the_simulator_says() {
                 json!({"spec": {"hard": {"requests.cpu": "5"}}}),
             )),
             Strategy::Fixed(_) => team.policy(crate::oversell::halved()).await_admitted(0.5),
-            Strategy::Tidemark { .. } => drop(team.policy(enforce("50")).await_forecast("/cpu/quota", "1")),
+            Strategy::Tidemark { .. } => {
+                team.policy(enforce("50")).await_forecast("/cpu/quota", "1");
+                team.close_gate();
+            }
             _ => {}
         }
         let pod = json!({"containers": [container("app", "600m")], "nodeSelector": {"pool": name}, "tolerations": [{"key": "simulated", "operator": "Exists"}]});
         team.deploy_pods("web", 14, pod);
+        if matches!(strategy, Strategy::Tidemark { .. }) {
+            team.open_gate_at(3.0);
+        }
         let (simulated, real) =
             (strategy.run(&world, Scenario::Steady, 1).pods[0], || (team.pods().len(), team.running()));
         until(name, real, |real| *real == simulated);
