@@ -55,6 +55,8 @@ pub struct Psi {
 
 #[derive(Clone, Copy, Deserialize)]
 pub struct Stall {
+    /// All the time ever spent waiting.
+    pub total: Option<u64>,
     /// In percent.
     pub avg60: Option<f64>,
 }

@@ -42,7 +42,9 @@ fn advance(last: Option<&Counter>, cpu: &Cpu) -> (Option<f64>, Option<Counter>) 
 }
 
 fn pressure(stats: &Stats) -> Option<f64> {
-    Some((stats.cpu?.psi?.some?.avg60? / 100.0).clamp(0.0, 1.0))
+    // Where the kernel keeps no such figures, as under cgroup v1, the kubelet reports zeros.
+    let stall = stats.cpu?.psi?.some.filter(|stall| stall.total != Some(0))?;
+    Some((stall.avg60? / 100.0).clamp(0.0, 1.0))
 }
 
 impl Meter {
@@ -123,6 +125,15 @@ mod tests {
 
     fn measure(meter: &mut Meter, summary: Value) -> Result<NodeReport, String> {
         meter.measure("n1", serde_json::from_value(summary).unwrap(), HashMap::new())
+    }
+
+    #[test]
+    fn pressure_that_was_never_counted_is_unknown() {
+        for (total, expected) in [(0, None), (1, Some(0.0))] {
+            let mut node = stats(0, 1);
+            node["cpu"]["psi"]["some"] = json!({"total": total, "avg60": 0});
+            assert_eq!(measure(&mut Meter::default(), json!({"node": node})).unwrap().cpu_pressure, expected);
+        }
     }
 
     #[test]
