@@ -199,7 +199,9 @@ fn throttling_gives_cpu_back_and_saturation_lowers_a_bystanders_ratio() {
     let Some(lab) = Installation::new() else { return };
     lab.await_calm();
     lab.priority("high", 1000);
-    let bystander = lab.seasoned("bystander", 0.2);
+    // Distress is remembered for hours, and the cluster may have run this test before.
+    let name = format!("bystander-{}", fastrand::u32(..));
+    let bystander = lab.seasoned(&name, 0.2);
     bystander.deploy_pods("idle", 1, with(json!({"containers": [container("app", "200m")]}), lab.on(0)));
     bystander.await_running(1);
     bystander.await_forecast("/cpu/ratio", 2);
@@ -224,5 +226,5 @@ fn throttling_gives_cpu_back_and_saturation_lowers_a_bystanders_ratio() {
     assert!(ratio < 2.0);
     lab.guard(json!({"heat": heat}));
     until("the cap to be lifted", || share(team), |share| *share < 0.3);
-    assert_has(&run(&lab.cluster, &["status", "bystander"]).1, &["lowered after throttling"]);
+    assert_has(&run(&lab.cluster, &["status", &name]).1, &["lowered after throttling"]);
 }
