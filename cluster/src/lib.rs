@@ -3,6 +3,7 @@
 
 pub mod crd;
 pub mod events;
+mod guard;
 pub mod index;
 pub mod lease;
 pub mod names;

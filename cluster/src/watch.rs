@@ -10,12 +10,13 @@ use k8s_openapi::api::{
 };
 use kube::runtime::watcher::{self, Config};
 use kube::{Api, Client};
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::crd::{NodePolicy, QuotaForecast, QuotaPolicy};
+use crate::guard::ReadGuard;
 use crate::index::{Index, Indexed};
 use crate::slim::VerticalPodAutoscaler;
 
@@ -37,8 +38,9 @@ impl SharedIndex {
 
     /// Hold this for one namespace's worth of work at most, and never take it twice: a waiting watch
     /// makes every later reader wait, admission included.
-    pub fn read(&self) -> RwLockReadGuard<'_, Index> {
-        self.index.read()
+    #[track_caller]
+    pub fn read(&self) -> ReadGuard<'_, Index> {
+        ReadGuard::new(&self.index)
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Index)) {

@@ -54,7 +54,10 @@ impl Collector for Health {
         let Counters { quota_writes, failed_writes, rollbacks, wakes, usage_up, replicas } = &self.counters;
         let flag = |on: bool| ConstGauge::new(i64::from(on));
         let leads = self.leadership.term().is_some();
-        let (synced, paused) = (flag(self.index.read().is_synced()), flag(self.index.read().is_paused()));
+        let (synced, paused, shortfall) = {
+            let index = self.index.read();
+            (flag(index.is_synced()), flag(index.is_paused()), index.shortfall())
+        };
         let metrics: [(&str, &str, &dyn EncodeMetric); 8] = [
             ("tidemark_operator_leader", "Whether this replica holds the Lease", &flag(leads)),
             ("tidemark_operator_replicas", "The replicas that share the rate limit", replicas),
@@ -66,7 +69,6 @@ impl Collector for Health {
             ("tidemark_workload_wakes", "Blocked workloads that were told to try again", wakes),
         ];
         metrics.into_iter().try_for_each(|(name, help, metric)| single(&mut encoder, name, help, metric))?;
-        let shortfall = self.index.read().shortfall();
         let short =
             shortfall.iter().map(|(r, amount)| (vec![("resource", r.name().to_owned())], amount.to_f64()));
         family(

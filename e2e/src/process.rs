@@ -162,6 +162,10 @@ impl Drop for Daemon {
                 self.log.display(),
                 lines[lines.len().saturating_sub(shown)..].join("\n")
             );
+        } else {
+            // A panic ends only its own task, which the test may not have been looking at.
+            let log = self.log();
+            assert!(!log.contains("holds the read lock already"), "{log}");
         }
     }
 }
