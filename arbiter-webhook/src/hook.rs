@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use crate::review::{Answer, Doubt, Request};
+use crate::review::{AdmissionError, Answer, Request};
 
 /// Which requests the API server sends. It never sends those of a system namespace, or of Tidemark's own.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,5 +30,5 @@ pub trait Hook: Send + Sync + 'static {
     fn interest(&self) -> Option<Interest>;
 
     /// The server checks that a patch applies before it answers.
-    async fn judge(&self, request: &Request) -> Result<Answer, Doubt>;
+    async fn judge(&self, request: &Request) -> Result<Answer, AdmissionError>;
 }

@@ -12,7 +12,7 @@ use tidemark_policy::peaks::Peaks;
 use tidemark_policy::pod::Role;
 use tidemark_policy::shrink::{Plan, Setting, plan};
 
-use crate::review::{Changes, Doubt, typed};
+use crate::review::{AdmissionError, Changes, typed};
 
 /// A Pod as the API server hands it over, with its defaults applied.
 pub struct NewPod<'a> {
@@ -23,7 +23,7 @@ pub struct NewPod<'a> {
 }
 
 impl<'a> NewPod<'a> {
-    pub fn read(namespace: &'a str, object: &'a Value) -> Result<Self, Doubt> {
+    pub fn read(namespace: &'a str, object: &'a Value) -> Result<Self, AdmissionError> {
         let typed: core::Pod = typed(object)?;
         Ok(Self { object, namespace, slim: slim::Pod::new(&typed, &mut Pool::default()), typed })
     }
@@ -58,7 +58,7 @@ impl<'a> NewPod<'a> {
     }
 
     /// The patch that carries out `plan`, and the Pod that applying it gave.
-    pub fn patch(&self, plan: &Plan) -> Result<(Changes, Value), Doubt> {
+    pub fn patch(&self, plan: &Plan) -> Result<(Changes, Value), AdmissionError> {
         let (mut changes, before) = (Changes::default(), &self.slim.shape.spec.containers);
         let inits = before.iter().filter(|container| container.role != Role::App).count();
         for (position, (old, new)) in before.iter().zip(&plan.pod.containers).enumerate() {
@@ -83,7 +83,7 @@ impl<'a> NewPod<'a> {
         let patched = changes.applied(self.object)?;
         match pod_resources(&typed(&patched["spec"])?) == plan.pod {
             true => Ok((changes, patched)),
-            false => Err(Doubt("the patch does not give the Pod that was decided on".into())),
+            false => Err(AdmissionError("the patch does not give the Pod that was decided on".into())),
         }
     }
 }

@@ -18,7 +18,7 @@ use tidemark_policy::ratio::DEFAULT_CAPS;
 use tidemark_policy::shrink::Plan;
 
 use crate::pod_patch::NewPod;
-use crate::review::{Doubt, typed};
+use crate::review::{AdmissionError, typed};
 
 #[derive(Clone, Debug)]
 pub struct Previewed {
@@ -33,12 +33,15 @@ pub struct Previewed {
     pub pod: Value,
 }
 
-fn add<K: Indexed + serde::de::DeserializeOwned>(index: &mut Index, object: &Value) -> Result<(), Doubt> {
+fn add<K: Indexed + serde::de::DeserializeOwned>(
+    index: &mut Index,
+    object: &Value,
+) -> Result<(), AdmissionError> {
     index.apply(&typed::<K>(object)?, 0);
     Ok(())
 }
 
-fn index_one(index: &mut Index, manifest: &Manifest) -> Result<(), Doubt> {
+fn index_one(index: &mut Index, manifest: &Manifest) -> Result<(), AdmissionError> {
     let mut object = manifest.object.clone();
     match (manifest.group(), manifest.kind()) {
         ("", "Namespace") => add::<core::Namespace>(index, &objects::namespace(object)),
@@ -98,7 +101,7 @@ fn one(
     index: &Index,
     manifest: &Manifest,
     ratios: PerResource<Option<f64>>,
-) -> Result<Option<Previewed>, Doubt> {
+) -> Result<Option<Previewed>, AdmissionError> {
     let name = manifest.namespace().unwrap_or_default();
     let namespace = index.namespace(name);
     let defaults = namespace.map(|namespace| namespace.container_defaults()).unwrap_or_default();

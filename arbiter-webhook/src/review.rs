@@ -48,13 +48,14 @@ impl Request {
 /// Why a hook could not decide. The object is admitted unchanged, and the doubt is counted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Doubt(pub String);
+pub struct AdmissionError(pub String);
 
 /// Reads an object as its kind. An error names the field.
-pub fn typed<K: DeserializeOwned>(object: &Value) -> Result<K, Doubt> {
+pub fn typed<K: DeserializeOwned>(object: &Value) -> Result<K, AdmissionError> {
     // Keeping track of the path allocates for every key, so it is done only on a second try.
-    K::deserialize(object)
-        .or_else(|_| serde_path_to_error::deserialize(object).map_err(|error| Doubt(error.to_string())))
+    K::deserialize(object).or_else(|_| {
+        serde_path_to_error::deserialize(object).map_err(|error| AdmissionError(error.to_string()))
+    })
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -127,8 +128,9 @@ impl Changes {
 
     /// The object as the API server will have it. A patch that fails there fails the user's request,
     /// whatever the failure policy says.
-    pub fn applied(&self, object: &Value) -> Result<Value, Doubt> {
-        let failed = |error: &dyn std::error::Error| Doubt(format!("the patch does not apply: {error}"));
+    pub fn applied(&self, object: &Value) -> Result<Value, AdmissionError> {
+        let failed =
+            |error: &dyn std::error::Error| AdmissionError(format!("the patch does not apply: {error}"));
         let patch: Patch = serde_json::from_value(self.0.clone().into()).map_err(|error| failed(&error))?;
         let mut patched = object.clone();
         json_patch::patch_unsafe(&mut patched, &patch).map_err(|error| failed(&error))?;
@@ -137,7 +139,7 @@ impl Changes {
             annotations.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
         match size <= MAX_ANNOTATION_BYTES || self.is_empty() {
             true => Ok(patched),
-            false => Err(Doubt("the object has no room for another annotation".into())),
+            false => Err(AdmissionError("the object has no room for another annotation".into())),
         }
     }
 }

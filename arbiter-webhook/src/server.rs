@@ -19,7 +19,7 @@ use ring::digest::{SHA256, digest};
 use tokio::task::JoinSet;
 
 use crate::registration::Registrar;
-use crate::review::{Answer, Doubt, Request, Review};
+use crate::review::{AdmissionError, Answer, Request, Review};
 use crate::tls::Presented;
 use crate::{Endpoint, Hook, Metrics};
 
@@ -175,16 +175,16 @@ async fn admit(
     response
 }
 
-async fn checked(hook: &dyn Hook, request: &Request) -> Result<Answer, Doubt> {
+async fn checked(hook: &dyn Hook, request: &Request) -> Result<Answer, AdmissionError> {
     let judged = tokio::time::timeout(DEADLINE, AssertUnwindSafe(hook.judge(request)).catch_unwind()).await;
     let answer = judged
-        .map_err(|_| Doubt("it took too long".into()))?
-        .map_err(|_| Doubt("a bug in Tidemark".into()))??;
+        .map_err(|_| AdmissionError("it took too long".into()))?
+        .map_err(|_| AdmissionError("a bug in Tidemark".into()))??;
     if let Answer::Allow { patch, .. } = &answer
         && !patch.is_empty()
     {
         match request.object.is_null() {
-            true => return Err(Doubt("a delete cannot be patched".into())),
+            true => return Err(AdmissionError("a delete cannot be patched".into())),
             false => patch.applied(&request.object)?,
         };
     }

@@ -63,18 +63,19 @@ impl Replay {
         let other = PerResource { cpu: Resource::Memory, memory: Resource::Cpu }[resource];
         [Signal::usage(other), Signal::requests(other)].into_iter().for_each(|signal| reading.clear(signal));
         let cap = self.engine.settings().caps[resource];
-        let lane = self.engine.step_admitted(namespace, slot, &reading)?.lane(resource);
-        let (_, quota, ratio) = lane.decided().filter(|(at, ..)| *at == slot)?;
-        let ours = lane.bounds(0);
+        let resource_state = self.engine.step_admitted(namespace, slot, &reading)?.resource_state(resource);
+        let (_, quota, ratio) = resource_state.decided().filter(|(at, ..)| *at == slot)?;
+        let ours = resource_state.bounds(0);
         let observation = Observation {
             slot,
             usage: reading.get(Signal::usage(resource)),
             declared: reading.get(Signal::requests(resource)),
-            bounds: std::array::from_fn(|model| lane.bounds(model).unwrap_or_default().hour),
+            bounds: std::array::from_fn(|model| resource_state.bounds(model).unwrap_or_default().hour),
             day_bound: ours.unwrap_or_default().day,
             quota: quota.quota,
             ratio: ratio.ratio,
-            tide: (resource == Resource::Cpu).then(|| (lane.tide(0).and_then(|it| it.share()), cap)),
+            tide: (resource == Resource::Cpu)
+                .then(|| (resource_state.tide(0).and_then(|it| it.share()), cap)),
         };
         self.scorers[row.namespace].get_or_insert_with(|| Scorer::new(span)).add(rules, &observation);
         Some(Decided {

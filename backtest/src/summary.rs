@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use tidemark_draw::{Span, Timeline};
-use tidemark_engine::{Engine, ResourceOutlook};
+use tidemark_engine::{Engine, ForecastOfResource};
 use tidemark_features::{DAY, PerResource, Resource, Slot};
 use tidemark_history::{Dropped, History};
 use tidemark_model::Kind;
@@ -73,7 +73,7 @@ pub struct Figures {
 }
 
 impl Figures {
-    fn new(scorer: &Scorer, outlook: &ResourceOutlook, slot: Slot) -> Self {
+    fn new(scorer: &Scorer, outlook: &ForecastOfResource, slot: Slot) -> Self {
         let (scores, quota, ratio) =
             (ModelScore::all(&[&scorer.sums]), outlook.by_model[0].quota, outlook.ratio(slot));
         Self {
@@ -194,7 +194,8 @@ impl Backtest {
     ) -> Self {
         let mut namespaces = Vec::new();
         for (name, scorers) in history.namespaces().iter().zip(&mut scorers) {
-            let (Some(outlook), Some(of_memory)) = (engines.cpu.outlook(name), engines.memory.outlook(name))
+            let (Some(outlook), Some(of_memory)) =
+                (engines.cpu.forecast(name), engines.memory.forecast(name))
             else {
                 continue;
             };

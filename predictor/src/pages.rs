@@ -6,7 +6,7 @@ use std::sync::Arc;
 use maud::{Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tidemark_draw::{HeatRow, card, chart, chart_legend, heatmap, heatmap_legend, page};
-use tidemark_engine::{Outlook, ResourceOutlook};
+use tidemark_engine::{ForecastOfResource, NamespaceForecast};
 use tidemark_features::{PerResource, Resource, Slot};
 use tonic::{Code, Status};
 
@@ -26,22 +26,22 @@ fn amount(resource: Resource, amount: Option<f64>) -> String {
 }
 
 struct Row<'a> {
-    outlook: &'a Outlook,
+    outlook: &'a NamespaceForecast,
     entry: &'a Entry,
     decided: PerResource<Option<Decided>>,
     now: Slot,
 }
 
 impl<'a> Row<'a> {
-    fn new((outlook, entry): (&'a Outlook, &'a Entry), now: Slot) -> Self {
+    fn new((outlook, entry): (&'a NamespaceForecast, &'a Entry), now: Slot) -> Self {
         Self { outlook, entry, decided: PerResource::from_fn(|resource| entry.figures(resource, now)), now }
     }
 
-    fn of(&self, resource: Resource) -> Option<&'a ResourceOutlook> {
+    fn of(&self, resource: Resource) -> Option<&'a ForecastOfResource> {
         self.outlook.resources[resource].as_ref()
     }
 
-    fn known(&self) -> impl Iterator<Item = &'a ResourceOutlook> {
+    fn known(&self) -> impl Iterator<Item = &'a ForecastOfResource> {
         Resource::ALL.into_iter().filter_map(|resource| self.of(resource))
     }
 
@@ -227,7 +227,7 @@ fn resource_section(row: &Row, resource: Resource) -> Option<Markup> {
 
 /// `None` for a namespace with no sample.
 pub fn namespace(snapshot: &Snapshot, name: &str, now: Slot, records: &[Arc<Record>]) -> Option<String> {
-    let row = Row::new((snapshot.outlook(name)?, snapshot.entry(name)?), now);
+    let row = Row::new((snapshot.forecast(name)?, snapshot.entry(name)?), now);
     let body = html! {
         a href=".." { "All namespaces" }
         h1 style="overflow-wrap:anywhere" { (name) }

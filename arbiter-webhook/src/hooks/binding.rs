@@ -8,7 +8,7 @@ use tidemark_controller::nodes::is_fixture;
 use tidemark_features::{Quantity, Resource};
 use tidemark_policy::node::inflation;
 
-use crate::review::{Answer, Doubt, Request};
+use crate::review::{AdmissionError, Answer, Request};
 use crate::{Hook, Interest};
 
 pub struct Binding(pub Context);
@@ -58,7 +58,7 @@ impl Hook for Binding {
         })
     }
 
-    async fn judge(&self, request: &Request) -> Result<Answer, Doubt> {
+    async fn judge(&self, request: &Request) -> Result<Answer, AdmissionError> {
         Ok(objection(&self.0.index.read(), request)
             .map_or_else(Answer::unchanged, |message| Answer::Deny { code: 403, message }))
     }

@@ -8,7 +8,7 @@ use tidemark_controller::Context;
 use tidemark_features::{Quantity, Resource};
 use tidemark_policy::node::inflation::{Update, inflate};
 
-use crate::review::{Answer, Changes, Doubt, Request, typed};
+use crate::review::{AdmissionError, Answer, Changes, Request, typed};
 use crate::{Hook, Interest};
 
 pub struct NodeStatus(pub Context);
@@ -27,7 +27,7 @@ impl Hook for NodeStatus {
         })
     }
 
-    async fn judge(&self, request: &Request) -> Result<Answer, Doubt> {
+    async fn judge(&self, request: &Request) -> Result<Answer, AdmissionError> {
         let (old, new) = (
             Node::from(&typed::<core::Node>(&request.old_object)?),
             Node::from(&typed::<core::Node>(&request.object)?),

@@ -8,7 +8,7 @@ use tidemark_controller::Context;
 use tidemark_controller::nodes::{BoardReader, is_fixture};
 use tidemark_policy::node::heat::Level;
 
-use crate::review::{Answer, Doubt, Request, typed};
+use crate::review::{AdmissionError, Answer, Request, typed};
 use crate::{Hook, Interest};
 
 pub struct Pinned {
@@ -38,7 +38,7 @@ impl Hook for Pinned {
         })
     }
 
-    async fn judge(&self, request: &Request) -> Result<Answer, Doubt> {
+    async fn judge(&self, request: &Request) -> Result<Answer, AdmissionError> {
         let object: Pod = typed(&request.object)?;
         let (pod, board, index) =
             (slim::Pod::new(&object, &mut Pool::default()), self.board.get(), self.context.index.read());

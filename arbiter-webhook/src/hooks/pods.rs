@@ -9,7 +9,7 @@ use tidemark_features::{PerResource, Resource};
 use tidemark_policy::shrink::{Plan, Why};
 
 use crate::pod_patch::NewPod;
-use crate::review::{Answer, Doubt, Request};
+use crate::review::{AdmissionError, Answer, Request};
 use crate::{Hook, Interest, Metrics};
 
 pub struct Pods {
@@ -47,7 +47,7 @@ impl Hook for Pods {
         })
     }
 
-    async fn judge(&self, request: &Request) -> Result<Answer, Doubt> {
+    async fn judge(&self, request: &Request) -> Result<Answer, AdmissionError> {
         let (name, now) = (request.namespace.as_str(), tidemark_cluster::now());
         let (pod, snapshot) = (NewPod::read(name, &request.object)?, self.context.predictor.snapshot());
         let (plan, mode) = {
@@ -56,7 +56,7 @@ impl Hook for Pods {
                 index.policy_for(name).filter(|policy| oversells(policy)).zip(index.namespace(name));
             let Some((policy, namespace)) = governed else { return Ok(Answer::unchanged()) };
             let uid = namespace.meta.as_ref().map_or("", |meta| &meta.uid);
-            let outlook = snapshot.outlook(name).filter(|outlook| outlook.uid.as_deref() == Some(uid));
+            let outlook = snapshot.forecast(name).filter(|outlook| outlook.uid.as_deref() == Some(uid));
             let slot = self.context.predictor.now(&snapshot);
             let learned = PerResource::from_fn(|r| {
                 outlook.and_then(|it| it.resources[r].as_ref()).map_or(1.0, |it| it.ratio(slot).ratio)

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use crate::review::{Answer, Changes, Doubt, Request};
+use crate::review::{AdmissionError, Answer, Changes, Request};
 use crate::{Hook, Interest};
 
 /// A dry run that makes a ResourceQuota with this label gets it back with this annotation.
@@ -30,7 +30,7 @@ impl Hook for Probe {
         })
     }
 
-    async fn judge(&self, request: &Request) -> Result<Answer, Doubt> {
+    async fn judge(&self, request: &Request) -> Result<Answer, AdmissionError> {
         let mut changes = Changes::default();
         changes.annotate(&request.object, PROBE, request.dry_run.then_some("reached"));
         Ok(Answer::patched(changes))

@@ -9,9 +9,9 @@ use tidemark_features::{PerResource, Quantity, Resource};
 use tidemark_policy::edit::{Ask, Edit, Glass, Operation};
 use tidemark_policy::pod::Stated;
 
-use crate::review::{Changes, Doubt, Request, typed};
+use crate::review::{AdmissionError, Changes, Request, typed};
 
-pub fn quota(object: &Value) -> Result<Option<Quota>, Doubt> {
+pub fn quota(object: &Value) -> Result<Option<Quota>, AdmissionError> {
     (!object.is_null()).then(|| Ok(Quota::from(&typed::<ResourceQuota>(object)?))).transpose()
 }
 

@@ -16,7 +16,7 @@ use tidemark_policy::pod::Stated;
 
 use super::quota_edit;
 use super::verdicts::Recorder;
-use crate::review::{Answer, Changes, Doubt, Request};
+use crate::review::{AdmissionError, Answer, Changes, Request};
 use crate::{Hook, Interest};
 
 /// They clear away a namespace or an owner, and a refusal would leave that stuck.
@@ -166,7 +166,7 @@ impl Quotas {
                 || request.options["fieldManager"] == TIDEMARK)
     }
 
-    async fn rights(&self, request: &Request, edit: &Edit, name: &str) -> Result<Rights, Doubt> {
+    async fn rights(&self, request: &Request, edit: &Edit, name: &str) -> Result<Rights, AdmissionError> {
         let user = Arc::new(User::from(request.user_info.clone()));
         let may = async |verb| {
             let action = Action {
@@ -176,7 +176,11 @@ impl Quotas {
                 namespace: Some(request.namespace.clone()),
                 name: Some(name.into()),
             };
-            self.context.reviewer.allows(&user, &action).await.map_err(|error| Doubt(error.to_string()))
+            self.context
+                .reviewer
+                .allows(&user, &action)
+                .await
+                .map_err(|error| AdmissionError(error.to_string()))
         };
         Ok(Rights {
             adjust: may("adjust").await?,
@@ -190,16 +194,16 @@ impl Quotas {
             kept.inspect(|kept| quota_edit::roll_back(&mut changes, request, resource, *kept));
         }
         if decision.holds.iter().any(|(_, hold)| hold.is_some()) {
-            let (seal, now) = (&self.context.seal, jiff::Timestamp::now().as_millisecond());
-            let last = old.and_then(|old| Override::unseal(old.annotations.get(OVERRIDE)?, seal, uid));
+            let (signer, now) = (&self.context.signer, jiff::Timestamp::now().as_millisecond());
+            let last = old.and_then(|old| Override::verified(old.annotations.get(OVERRIDE)?, signer, uid));
             // Another replica's clock may be ahead, and the controller takes only what is newer.
             let issued = last.as_ref().map_or(now, |last| now.max(last.issued + 1));
             let unseen = last.filter(|last| now - last.issued < UNSEEN_MILLIS);
             let holds = PerResource::from_fn(|r| {
                 decision.holds[r].or(unseen.as_ref().and_then(|last| last.holds[r]))
             });
-            let sealed = Override { issued, by: request.user().into(), holds }.sealed(seal, uid);
-            changes.annotate(&request.object, OVERRIDE, Some(&sealed));
+            let signed = Override { issued, by: request.user().into(), holds }.signed(signer, uid);
+            changes.annotate(&request.object, OVERRIDE, Some(&signed));
         }
         changes
     }
@@ -225,7 +229,7 @@ impl Hook for Quotas {
         })
     }
 
-    async fn judge(&self, request: &Request) -> Result<Answer, Doubt> {
+    async fn judge(&self, request: &Request) -> Result<Answer, AdmissionError> {
         let object = if request.object.is_null() { &request.old_object } else { &request.object };
         let found = || {
             let index = self.context.index.read();

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::review::Doubt;
+use crate::review::AdmissionError;
 
 pub const MAX_BYTES: usize = 64 << 20;
 
@@ -41,7 +41,7 @@ impl Manifest {
         owner["kind"].as_str().zip(owner["name"].as_str())
     }
 
-    pub(super) fn blame(&self, doubt: &Doubt) -> String {
+    pub(super) fn blame(&self, doubt: &AdmissionError) -> String {
         format!("{} ({}/{}): {doubt}", self.place, self.kind(), self.name())
     }
 }

@@ -5,7 +5,7 @@ use tidemark_features::{Quantity, Resource};
 use tidemark_policy::pod::Requirements;
 
 use super::Manifest;
-use crate::review::Doubt;
+use crate::review::AdmissionError;
 
 const WORKLOADS: [&str; 8] = [
     "Pod",
@@ -19,31 +19,35 @@ const WORKLOADS: [&str; 8] = [
 ];
 
 /// The map under `key`, which is made if it is absent or null.
-fn map<'a>(parent: &'a mut Value, key: &str, place: &str) -> Result<&'a mut Map<String, Value>, Doubt> {
-    let parent = parent.as_object_mut().ok_or_else(|| Doubt(format!("{place} must be a map")))?;
+fn map<'a>(
+    parent: &'a mut Value,
+    key: &str,
+    place: &str,
+) -> Result<&'a mut Map<String, Value>, AdmissionError> {
+    let parent = parent.as_object_mut().ok_or_else(|| AdmissionError(format!("{place} must be a map")))?;
     let value = parent.entry(key).or_insert(Value::Null);
     if value.is_null() {
         *value = json!({});
     }
-    value.as_object_mut().ok_or_else(|| Doubt(format!("{place}.{key} must be a map")))
+    value.as_object_mut().ok_or_else(|| AdmissionError(format!("{place}.{key} must be a map")))
 }
 
 /// A resource list, with every amount checked and as text.
-fn amounts(list: &Value, place: &str) -> Result<Map<String, Value>, Doubt> {
+fn amounts(list: &Value, place: &str) -> Result<Map<String, Value>, AdmissionError> {
     let checked = |(name, amount): (&String, &Value)| {
         let text = amount.as_str().map_or_else(|| amount.to_string(), |text| text.trim().to_owned());
         match text.parse::<Quantity>() {
             Ok(amount) if amount < Quantity::ZERO => {
-                Err(Doubt(format!("{place}.{name}: {text:?} is negative")))
+                Err(AdmissionError(format!("{place}.{name}: {text:?} is negative")))
             }
             Ok(_) => Ok((name.clone(), text.into())),
-            Err(error) => Err(Doubt(format!("{place}.{name}: {text:?}: {error}"))),
+            Err(error) => Err(AdmissionError(format!("{place}.{name}: {text:?}: {error}"))),
         }
     };
     match list {
         Value::Null => Ok(Map::new()),
         Value::Object(list) => list.iter().filter(|(_, amount)| !amount.is_null()).map(checked).collect(),
-        _ => Err(Doubt(format!("{place} must be a map"))),
+        _ => Err(AdmissionError(format!("{place} must be a map"))),
     }
 }
 
@@ -59,7 +63,7 @@ pub fn namespace(mut object: Value) -> Value {
     json!({"metadata": object["metadata"]})
 }
 
-pub fn limit_range(mut object: Value) -> Result<Value, Doubt> {
+pub fn limit_range(mut object: Value) -> Result<Value, AdmissionError> {
     let items = object.pointer_mut("/spec/limits").and_then(Value::as_array_mut);
     for (position, item) in items.into_iter().flatten().enumerate() {
         let list = |name: &str| amounts(&item[name], &format!("spec.limits[{position}].{name}"));
@@ -92,7 +96,7 @@ pub fn hpa(object: &Value) -> Value {
 }
 
 /// Checks the `resources` of a container or Pod. For a container, also fills in what it leaves out.
-fn settle(holder: &mut Value, place: &str, defaults: Option<&Requirements>) -> Result<(), Doubt> {
+fn settle(holder: &mut Value, place: &str, defaults: Option<&Requirements>) -> Result<(), AdmissionError> {
     let list = |name: &str| amounts(&holder["resources"][name], &format!("{place}.resources.{name}"));
     let (mut requests, mut limits) = (list("requests")?, list("limits")?);
     if let Some(defaults) = defaults {
@@ -124,7 +128,7 @@ fn spell_sizes(value: &mut Value) {
 }
 
 /// The Pod that a manifest leads to, and how many of them. Any kind with a Pod template counts.
-pub fn pod(manifest: &Manifest, defaults: &Requirements) -> Result<Option<(Value, u32)>, Doubt> {
+pub fn pod(manifest: &Manifest, defaults: &Requirements) -> Result<Option<(Value, u32)>, AdmissionError> {
     let object = &manifest.object;
     let paths = ["/spec/jobTemplate/spec/template", "/spec/template", ""];
     let has_containers =
@@ -134,7 +138,7 @@ pub fn pod(manifest: &Manifest, defaults: &Requirements) -> Result<Option<(Value
     else {
         let built_in =
             ["", "apps", "batch"].contains(&manifest.group()) && WORKLOADS.contains(&manifest.kind());
-        return if built_in { Err(Doubt("it has no containers".into())) } else { Ok(None) };
+        return if built_in { Err(AdmissionError("it has no containers".into())) } else { Ok(None) };
     };
     let template = object.pointer(path).unwrap_or(object);
     let at = format!("{path}/spec")[1..].replace('/', ".");
@@ -164,7 +168,7 @@ pub fn pod(manifest: &Manifest, defaults: &Requirements) -> Result<Option<(Value
         match counts.into_iter().find_map(|it| Some((it, object.pointer(it).filter(|it| !it.is_null())?))) {
             None => 1,
             Some((at, count)) => count.as_u64().and_then(|count| count.try_into().ok()).ok_or_else(|| {
-                Doubt(format!("{}: {count} is not a whole number", at[1..].replace('/', ".")))
+                AdmissionError(format!("{}: {count} is not a whole number", at[1..].replace('/', ".")))
             })?,
         };
     Ok(Some((pod, replicas)))

@@ -112,8 +112,9 @@ impl Tidemark {
             let slot = START + cluster.minute as i64 / 5;
             let Ok(learned) = self.engine.step(&workload.name, slot, &reading) else { continue };
             for r in Resource::ALL {
-                namespace.forecast[r] = learned.lane(r).forecast(0).unwrap_or_default();
-                let ratio = learned.lane(r).decided().map_or(1.0, |(_, _, decision)| decision.ratio);
+                namespace.forecast[r] = learned.resource_state(r).last_quota_inputs(0).unwrap_or_default();
+                let ratio =
+                    learned.resource_state(r).decided().map_or(1.0, |(_, _, decision)| decision.ratio);
                 namespace.grants[r].ratio = ceiling.map_or(ratio, |ceiling| ratio.min(ceiling[r]));
             }
         }

@@ -54,7 +54,7 @@ async fn published(handle: Handle, bytes: f64) -> Instant {
     snapshots
         .wait_for(|snapshot| {
             snapshot
-                .outlook(&last)
+                .forecast(&last)
                 .is_some_and(|it| it.resources.memory.as_ref().and_then(|it| it.declared) >= Some(bytes))
         })
         .await

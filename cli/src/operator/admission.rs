@@ -117,7 +117,7 @@ impl Args {
             certificates: self.webhook_certs.clone(),
             ca_lifetime: self.webhook_ca_lifetime.unwrap_or(DEFAULT_CA_LIFETIME),
             // A Service's path must be spelled like a DNS name.
-            token: context.seal.sign("webhook", "path").to_lowercase().replace(['-', '_'], "0"),
+            token: context.signer.sign("webhook", "path").to_lowercase().replace(['-', '_'], "0"),
         };
         let (hooks, client) = (
             hooks::all(&context, &metrics, user.unwrap_or_default(), self.override_lifetime),

@@ -1,7 +1,7 @@
 //! From a snapshot's entry to the answer on the wire.
 
 use async_trait::async_trait;
-use tidemark_engine::{Forecast, ResourceOutlook};
+use tidemark_engine::{ForecastOfResource, ModelForecast};
 use tidemark_features::{Features, PerResource, Resource, Slot, layout};
 use tidemark_model::{Kind, Linear};
 use tidemark_policy::{quota, ratio};
@@ -85,7 +85,7 @@ impl Question<'_> {
         self.wire(reason.code(), reason)
     }
 
-    fn known(&self, resource: Resource) -> Option<&ResourceOutlook> {
+    fn known(&self, resource: Resource) -> Option<&ForecastOfResource> {
         self.entry?.outlook.as_ref()?.resources[resource].as_ref()
     }
 
@@ -122,7 +122,7 @@ impl Question<'_> {
     }
 
     /// `in_force`: whether a controller's decision, if there is one, speaks for this forecast.
-    fn published(&self, resource: Resource, forecast: &Forecast, in_force: bool) -> ResourceForecast {
+    fn published(&self, resource: Resource, forecast: &ModelForecast, in_force: bool) -> ResourceForecast {
         let (day, decided) =
             (self.horizon == Horizon::Day, self.entry.and_then(|entry| entry.decided(resource)));
         let (quota, reason) = match decided.filter(|_| in_force) {

@@ -79,13 +79,13 @@ impl Watcher {
 
     fn news(&mut self, snapshot: &Snapshot) -> Result<Vec<PredictResponse>, Status> {
         let (asked, now) = (model_index(snapshot, &self.request.model_id)?, self.handle.now(snapshot));
-        let named = |name: &String| Some((snapshot.outlook(name)?, snapshot.entry(name)?));
+        let named = |name: &String| Some((snapshot.forecast(name)?, snapshot.entry(name)?));
         let watched: Vec<_> = match self.request.namespaces.is_empty() {
             true => snapshot.forecasts().collect(),
             false => self.request.namespaces.iter().filter_map(named).collect(),
         };
         if self.sent.len() > watched.len() {
-            self.sent.retain(|name, _| snapshot.outlook(name).is_some());
+            self.sent.retain(|name, _| snapshot.forecast(name).is_some());
         }
         let mut news = Vec::new();
         for (outlook, entry) in watched {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tidemark_engine::{ModelInfo, Outlook, Settings};
+use tidemark_engine::{ModelInfo, NamespaceForecast, Settings};
 use tidemark_features::{PerResource, Resource, Slot};
 use tidemark_model::Linear;
 use tidemark_model::drift::FeatureDrift;
@@ -18,7 +18,7 @@ use crate::guard::cache::Cache;
 #[derive(Debug)]
 pub struct Entry {
     /// `None` before the namespace's first sample.
-    pub outlook: Option<Arc<Outlook>>,
+    pub outlook: Option<Arc<NamespaceForecast>>,
     extras: Arc<Extras>,
     /// Shared with the same namespace in earlier and later snapshots.
     pub(crate) cache: Arc<Cache>,
@@ -85,7 +85,7 @@ impl Snapshot {
         self.entries.get(namespace).map(Arc::as_ref)
     }
 
-    pub fn outlook(&self, namespace: &str) -> Option<&Outlook> {
+    pub fn forecast(&self, namespace: &str) -> Option<&NamespaceForecast> {
         self.entry(namespace)?.outlook.as_deref()
     }
 
@@ -99,12 +99,12 @@ impl Snapshot {
     }
 
     /// The namespaces that have a forecast, in no order.
-    pub fn forecasts(&self) -> impl Iterator<Item = (&Outlook, &Entry)> {
+    pub fn forecasts(&self) -> impl Iterator<Item = (&NamespaceForecast, &Entry)> {
         self.entries.values().filter_map(|entry| Some((entry.outlook.as_deref()?, entry.as_ref())))
     }
 
     /// The id of the model that answers for a namespace.
-    pub fn model_id(&self, outlook: &Outlook) -> &str {
+    pub fn model_id(&self, outlook: &NamespaceForecast) -> &str {
         self.models.get(outlook.routed).map_or("", |model| &model.info.id)
     }
 
@@ -115,9 +115,10 @@ impl Snapshot {
         }
         let outlook = match old {
             Some(old) if !forecast_anew => old.outlook.clone(),
-            _ => state.engine.outlook(name).map(Arc::new),
+            _ => state.engine.forecast(name).map(Arc::new),
         };
-        let uid = |outlook: &Option<Arc<Outlook>>| outlook.as_ref().map(|outlook| outlook.uid.clone());
+        let uid =
+            |outlook: &Option<Arc<NamespaceForecast>>| outlook.as_ref().map(|outlook| outlook.uid.clone());
         let cache = old.filter(|old| uid(&old.outlook) == uid(&outlook)).map(|old| old.cache.clone());
         let (extras, cache) = (extras.unwrap_or_default(), cache.unwrap_or_default());
         Some(Arc::new(Entry { outlook, extras, cache, made: state.sequence }))

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tidemark_engine::{Core, Engine, Refusal, Settings, Tenant};
+use tidemark_engine::{Engine, Refusal, Settings, SharedModels, Tenant};
 use tidemark_features::{PerResource, Reading, Resource, Signal, Slot};
 
 use super::command::{Attachment, Command, Decided, Observed, Outcome};
@@ -72,7 +72,7 @@ impl State {
     }
 
     pub fn decode(bytes: &[u8]) -> io::Result<Self> {
-        let (born, sequence, core, tenants, extras): (_, _, Core, Vec<Tenant>, _) =
+        let (born, sequence, core, tenants, extras): (_, _, SharedModels, Vec<Tenant>, _) =
             postcard::from_bytes(bytes).map_err(unreadable)?;
         Ok(Self { engine: Engine::from_parts(core, tenants), extras, born, sequence })
     }
@@ -101,14 +101,14 @@ impl State {
         };
         let extras = Arc::make_mut(self.extras.entry(name.clone()).or_default());
         for resource in Resource::ALL {
-            let lane = tenant.lane(resource);
-            let Some((_, quota, ratio)) = lane.decided() else { continue };
+            let resource_state = tenant.resource_state(resource);
+            let Some((_, quota, ratio)) = resource_state.decided() else { continue };
             let decided = extras.decided.as_ref().and_then(|decided| decided[resource].as_ref());
             let trail = &mut Arc::make_mut(&mut extras.trails)[resource];
             let point = Point {
                 usage: reading.get(Signal::usage(resource)),
                 declared: reading.get(Signal::requests(resource)),
-                bound: lane.bounds(routed).map(|bounds| bounds.hour),
+                bound: resource_state.bounds(routed).map(|bounds| bounds.hour),
                 quota: decided.map_or(quota.quota, |decided| decided.quota),
             };
             trail.record(slot, point);

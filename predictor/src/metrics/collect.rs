@@ -6,7 +6,7 @@ use std::sync::Arc;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
-use tidemark_engine::{ResourceOutlook, Role, Tally};
+use tidemark_engine::{ForecastOfResource, Role, Tally};
 use tidemark_features::{Resource, Slot, layout};
 use tidemark_model::drift::FeatureDrift;
 use tidemark_proto::v1::BreakerState;
@@ -152,7 +152,7 @@ impl Collector for Tenants {
         let mut all: Vec<_> = snapshot.forecasts().collect();
         all.sort_by_key(|(outlook, _)| &outlook.name);
         let mut each =
-            |name: &str, help: &str, value: &dyn Fn(&Entry, Resource, &ResourceOutlook) -> Option<f64>| {
+            |name: &str, help: &str, value: &dyn Fn(&Entry, Resource, &ForecastOfResource) -> Option<f64>| {
                 let rows = all.iter().flat_map(|(outlook, entry)| {
                     outlook.resources.iter().filter_map(|(resource, known)| {
                         Some(([&*outlook.name, resource.name()], value(entry, resource, known.as_ref()?)?))
@@ -160,7 +160,7 @@ impl Collector for Tenants {
                 });
                 gauges(&mut encoder, name, help, ["namespace", "resource"], rows)
             };
-        let fresh = |known: &ResourceOutlook, value: Option<f64>| value.filter(|_| !known.is_stale(*now));
+        let fresh = |known: &ForecastOfResource, value: Option<f64>| value.filter(|_| !known.is_stale(*now));
         each(
             "tidemark_usage",
             "Usage in the newest slot, in cores or bytes; absent while stale.",

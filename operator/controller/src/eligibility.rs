@@ -1,0 +1,137 @@
+//! Which of a namespace's requests may be shrunk: for its status, and for learning its ratio.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tidemark_cluster::crd::{Condition, Eligibility, QuotaForecastStatus};
+use tidemark_cluster::index::Index;
+use tidemark_cluster::oversell;
+use tidemark_features::{PerResource, Reading, Resource, Signal};
+use tidemark_policy::exempt::Exemption;
+
+use crate::Context;
+use crate::totals::Totals;
+use crate::usage::Measurement;
+
+/// The declared requests of a namespace's active Pods.
+#[derive(Debug, Default)]
+pub(crate) struct Split {
+    pub eligible: Totals,
+    /// By the exemption's code.
+    pub exempt: PerResource<BTreeMap<&'static str, f64>>,
+    /// The eligible Pods that have no node. They use nothing, which must not pass for slack.
+    waiting: Totals,
+    /// What the eligible Pods use.
+    used: Totals,
+    /// Workloads with Pods that were shrunk before an HPA came to scale them on utilization.
+    under_hpa: BTreeSet<String>,
+}
+
+impl Split {
+    pub fn of(index: &Index, name: &str, measurement: Option<&Measurement>) -> Self {
+        let (mut split, mut judged) = (Self::default(), HashMap::new());
+        let Some(namespace) = index.namespace(name) else { return split };
+        for (pod_name, pod) in namespace.pods.iter().filter(|(_, pod)| pod.is_active()) {
+            let judge = || oversell::exemptions(index, name, pod_name, pod);
+            // Siblings share their traits and their shape, and so their verdict.
+            let exemptions = match pod.traits.owner {
+                Some(_) => {
+                    *judged.entry((Arc::as_ptr(&pod.traits), Arc::as_ptr(&pod.shape))).or_insert_with(judge)
+                }
+                None => judge(),
+            };
+            let containers = measurement.and_then(|it| it.pods.of_pod(name, pod_name));
+            for resource in Resource::ALL {
+                let declared = pod.shape.declared[resource];
+                match exemptions[resource] {
+                    Some(exemption) => {
+                        *split.exempt[resource].entry(exemption.code()).or_default() += declared.to_f64()
+                    }
+                    None => {
+                        split.eligible[resource] += declared.to_f64();
+                        if pod.node.is_none() {
+                            split.waiting[resource] += declared.to_f64();
+                        }
+                        split.used[resource] +=
+                            containers.into_iter().flatten().map(|(_, used)| used[resource]).sum::<f64>();
+                    }
+                }
+                if exemptions[resource] == Some(Exemption::Hpa) && pod.shape.admitted[resource] < declared {
+                    split.under_hpa.insert(oversell::workload(Some(namespace), pod_name, &pod.traits));
+                }
+            }
+        }
+        split
+    }
+
+    fn describe(&self, status: &mut QuotaForecastStatus) {
+        [status.cpu.oversell, status.memory.oversell] = Resource::ALL.map(|resource| {
+            let exempt = self.exempt[resource].iter().filter(|(_, amount)| **amount > 0.0);
+            let all = self.eligible[resource] + self.exempt[resource].values().sum::<f64>();
+            (all > 0.0).then(|| Eligibility {
+                eligible_percent: (100.0 * self.eligible[resource] / all).round() as u32,
+                exempt: exempt.map(|(code, amount)| ((*code).to_owned(), resource.show(*amount))).collect(),
+            })
+        });
+        if !self.under_hpa.is_empty() {
+            let names: Vec<&str> = self.under_hpa.iter().take(5).map(String::as_str).collect();
+            let message = format!(
+                "an HPA scales {} on utilization, but its Pods were shrunk before that, so it will scale out too far; \
+                 a rollout, or `tidemark restore`, gives them their declared requests",
+                names.join(", ")
+            );
+            status.conditions.push(Condition::new("ShrunkUnderHpa", true, "HpaAddedLater", message));
+        }
+    }
+
+    fn add_to(&self, reading: &mut Reading) {
+        for resource in Resource::ALL {
+            if self.exempt[resource].is_empty() && self.waiting[resource] == 0.0 {
+                continue;
+            }
+            let running = (self.eligible[resource] - self.waiting[resource]).max(0.0);
+            reading.set(Signal::shrinkable_requests(resource), running);
+            if reading.get(Signal::usage(resource)).is_some() {
+                reading.set(Signal::shrinkable_usage(resource), self.used[resource]);
+            }
+        }
+    }
+}
+
+pub(crate) fn install(context: &Context) {
+    let mut hooks = context.hooks.write();
+    hooks.sample.push(Box::new(|index, name, measurement, reading| {
+        Split::of(index, name, measurement).add_to(reading)
+    }));
+
+    // A status is made several times a second, and most namespaces have not changed.
+    let splits = Mutex::new(HashMap::<String, (_, Split)>::new());
+    hooks.status.push(Box::new(move |index, name, status| {
+        let mut splits = splits.lock();
+        let policy = index.policy_for(name).map(|policy| (policy.name.clone(), policy.spec.oversell.clone()));
+        let basis = (index.namespace(name).map(|namespace| namespace.revision), policy);
+        if splits.get(name).is_none_or(|(known, _)| *known != basis) {
+            if splits.len() > 2 * index.namespaces().len() {
+                splits.retain(|name, _| index.namespace(name).is_some());
+            }
+            splits.insert(name.to_owned(), (basis, Split::of(index, name, None)));
+        }
+        splits[name].1.describe(status);
+    }));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::*;
+
+    #[test]
+    fn pods_without_a_node_do_not_pass_for_slack() {
+        let (mut index, mut reading) = (Index::default(), Reading::default());
+        index.apply(&namespace("shop", "shop"), NOW);
+        Web { pending: 6, ..Web::new("shop", 10, 4) }.put(&mut index);
+        Split::of(&index, "shop", None).add_to(&mut reading);
+        assert_eq!(reading.get(Signal::CpuShrinkableRequests), Some(4.0));
+    }
+}

@@ -1,0 +1,173 @@
+//! The operator's own metrics. Every replica gives those of the cluster, from its index.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use tidemark_cluster::crd::Mode;
+use tidemark_cluster::index::{Happening, Namespace};
+use tidemark_cluster::lease::Leadership;
+use tidemark_cluster::slim::{Name, Owner};
+use tidemark_cluster::watch::SharedIndex;
+use tidemark_features::{Quantity, Resource};
+
+use crate::totals::{NamespaceTotals, Totals, add, totals};
+
+/// A namespace's further workloads are added up under the name `other`.
+const MAX_WORKLOADS: usize = 500;
+
+#[derive(Clone, Debug, Default)]
+pub struct Counters {
+    pub quota_writes: Counter,
+    pub failed_writes: Counter,
+    pub rollbacks: Counter,
+    pub wakes: Counter,
+    pub usage_up: Gauge,
+    pub replicas: Gauge,
+}
+
+fn single(encoder: &mut DescriptorEncoder, name: &str, help: &str, metric: &dyn EncodeMetric) -> fmt::Result {
+    metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)
+}
+
+type Series = Vec<(Vec<(&'static str, String)>, f64)>;
+
+fn family(encoder: &mut DescriptorEncoder, name: &str, help: &str, series: &Series) -> fmt::Result {
+    let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+    series.iter().try_for_each(|(labels, value)| family.encode_family(labels)?.encode_gauge(value))
+}
+
+/// What says nothing of any tenant.
+#[derive(Debug)]
+pub struct Health {
+    pub counters: Counters,
+    pub leadership: Leadership,
+    pub index: SharedIndex,
+}
+
+impl Collector for Health {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let Counters { quota_writes, failed_writes, rollbacks, wakes, usage_up, replicas } = &self.counters;
+        let flag = |on: bool| ConstGauge::new(i64::from(on));
+        let leads = self.leadership.term().is_some();
+        let (synced, paused, shortfall) = {
+            let index = self.index.read();
+            (flag(index.is_synced()), flag(index.is_paused()), index.shortfall())
+        };
+        let metrics: [(&str, &str, &dyn EncodeMetric); 8] = [
+            ("tidemark_operator_leader", "Whether this replica holds the Lease", &flag(leads)),
+            ("tidemark_operator_replicas", "The replicas that share the rate limit", replicas),
+            ("tidemark_index_synced", "Whether every watch has a complete list", &synced),
+            ("tidemark_paused", "Whether enforcement is paused", &paused),
+            ("tidemark_quota_writes", "ResourceQuotas made or changed", quota_writes),
+            ("tidemark_quota_write_failures", "Writes of the quota controller that failed", failed_writes),
+            ("tidemark_quota_reverts", "Edits without consent that the controller set back", rollbacks),
+            ("tidemark_workload_wakes", "Blocked workloads that were told to try again", wakes),
+        ];
+        metrics.into_iter().try_for_each(|(name, help, metric)| single(&mut encoder, name, help, metric))?;
+        let short =
+            shortfall.iter().map(|(r, amount)| (vec![("resource", r.name().to_owned())], amount.to_f64()));
+        family(
+            &mut encoder,
+            "tidemark_shortfall",
+            "Declared requests beyond the nodes' real allocatable, in cores or bytes",
+            &short.collect(),
+        )?;
+        if leads {
+            single(
+                &mut encoder,
+                "tidemark_usage_source_up",
+                "Whether any source of usage answered; on the leader only",
+                usage_up,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+pub struct Tenants(pub SharedIndex);
+
+/// A tenant can put any text in an owner reference.
+fn label(owner: Option<&Owner>) -> String {
+    let safe = |c: char| if c.is_ascii_alphanumeric() || "-./:".contains(c) { c } else { '_' };
+    owner.map_or_else(|| "none".into(), |owner| owner.to_string().chars().take(320).map(safe).collect())
+}
+
+fn declared_by_workload(namespace: &Namespace) -> BTreeMap<String, Totals> {
+    let mut by_owner = BTreeMap::<Option<&Owner>, Totals>::new();
+    for pod in namespace.pods.values().filter(|pod| pod.is_active()) {
+        let root = pod.traits.owner.as_ref().map(|owner| namespace.root(owner));
+        add(by_owner.entry(root).or_default(), totals(pod.shape.declared), 1);
+    }
+    let mut by_label = BTreeMap::new();
+    for (position, (owner, sum)) in by_owner.into_iter().enumerate() {
+        let label = if position < MAX_WORKLOADS { label(owner) } else { "other".into() };
+        add(by_label.entry(label).or_default(), sum, 1);
+    }
+    // Or an empty namespace would have unknown requests, not none.
+    if by_label.is_empty() {
+        by_label.insert(label(None), Totals::default());
+    }
+    by_label
+}
+
+impl Collector for Tenants {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let names: Vec<Name> = self.0.read().namespaces().keys().cloned().collect();
+        let [mut declared, mut admitted, mut refused, mut enforced, mut limited, mut oom_kills] =
+            [(); 6].map(|()| Series::new());
+        for name in names {
+            let index = self.0.read();
+            let Some(namespace) = index.namespace(&name).filter(|it| it.meta.is_some()) else { continue };
+            let census = NamespaceTotals::of(namespace, tidemark_cluster::now(), i64::MAX);
+            let workloads = declared_by_workload(namespace);
+            let killed = namespace.activity.count(Happening::OomKilled, tidemark_cluster::now());
+            oom_kills.push((vec![("namespace", name.to_string())], killed as f64));
+            for resource in Resource::ALL {
+                let labels =
+                    || vec![("namespace", name.to_string()), ("resource", resource.name().to_owned())];
+                let with = |key, value: &str| [labels(), vec![(key, value.to_owned())]].concat();
+                declared.extend(
+                    workloads.iter().map(|(workload, sum)| (with("workload", workload), sum[resource])),
+                );
+                admitted.push((labels(), census.admitted[resource]));
+                refused.push((labels(), census.refused[resource]));
+                let Some(status) = namespace.decided().filter(|status| status.mode == Mode::Enforce) else {
+                    continue;
+                };
+                let decided = status.of(resource);
+                let quota = decided.quota.as_deref().and_then(|text| text.parse::<Quantity>().ok());
+                enforced.extend(quota.map(|quota| (labels(), quota.to_f64())));
+                let held_back = status.condition("Limited").is_some_and(|it| it.holds());
+                let reason = decided
+                    .reason
+                    .as_deref()
+                    .filter(|reason| held_back && crate::quota::LIMITS.contains(reason));
+                limited.extend(reason.map(|reason| (with("reason", reason), 1.0)));
+            }
+        }
+        [
+            (
+                "tidemark_declared_requests",
+                "Requests as their owners wrote them, in cores or bytes",
+                declared,
+            ),
+            ("tidemark_admitted_requests", "Requests after overselling, which a quota charges", admitted),
+            ("tidemark_recent_oom_kills", "Containers killed for memory in the last 5 minutes", oom_kills),
+            ("tidemark_refused_requests", "Declared requests of the Pods that a quota refuses", refused),
+            ("tidemark_enforced_quota", "The quota that Tidemark enforces, in cores or bytes", enforced),
+            (
+                "tidemark_quota_limited",
+                "1 while an enforced quota is held under what is wanted, by reason",
+                limited,
+            ),
+        ]
+        .iter()
+        .try_for_each(|(name, help, series)| family(&mut encoder, name, help, series))
+    }
+}

@@ -1,0 +1,315 @@
+use std::collections::HashMap;
+
+use k8s_openapi::api::core::v1::ResourceQuota;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+use tidemark_cluster::crd::{QuotaForecast, QuotaPolicy};
+use tidemark_cluster::index::Index;
+use tidemark_cluster::names::{OVERRIDE, PAUSED};
+use tidemark_cluster::usage::{Usage, Used};
+use tidemark_cluster::watch::SharedIndex;
+use tidemark_features::Resource;
+
+use super::planner::{Glance, World};
+use super::*;
+use crate::fixtures::*;
+use crate::overrides::{Hold, Override, Signer};
+use crate::totals::Totals;
+use crate::usage::Measurement;
+
+/// A planner, and an API server that does what each plan says.
+struct Bench {
+    index: SharedIndex,
+    planner: Planner,
+    quotas: HashMap<(Name, String), Value>,
+    allocatable: Option<Totals>,
+    measured: bool,
+    now: i64,
+}
+
+fn planner() -> Planner {
+    Planner::new(Signer::new(b"key"), Duration::from_secs(600))
+}
+
+impl Bench {
+    fn new(spec: Value) -> Self {
+        let index = SharedIndex::new(Index::new("tidemark-system"));
+        for name in ["shop", "blog"] {
+            index.update(|index| index.apply(&namespace(name, name), NOW));
+        }
+        let bench = Self {
+            index,
+            planner: planner(),
+            quotas: HashMap::new(),
+            allocatable: None,
+            measured: true,
+            now: NOW,
+        };
+        bench.policy("teams", spec);
+        bench
+    }
+
+    fn policy(&self, name: &str, changes: Value) {
+        let mut spec = json!({"namespaceSelector": {}, "mode": "Enforce", "quota": {"max": {"cpu": 100, "memory": "1Ti"}}});
+        json_patch::merge(&mut spec, &changes);
+        self.index.update(|index| index.apply(&QuotaPolicy::new(name, object(spec)), NOW));
+    }
+
+    fn put(&self, web: Web) {
+        self.index.update(|index| web.put(index));
+    }
+
+    fn edit(&mut self, namespace: &str, name: &str, patch: &Value) {
+        let new = || json!({"metadata": {"namespace": namespace, "name": name, "uid": name}});
+        let quota = self.quotas.entry((namespace.into(), name.into())).or_insert_with(new);
+        json_patch::merge(quota, patch);
+        quota["status"] = quota["spec"].clone();
+        self.index.update(|index| index.apply(&object::<ResourceQuota>(quota.clone()), NOW));
+    }
+
+    fn hard(&self, name: &str) -> &Value {
+        &self.quotas[&("shop".into(), name.into())]["spec"]["hard"]
+    }
+
+    fn plan_after(&mut self, seconds: i64) -> Plan {
+        self.now += seconds;
+        let pods =
+            || (0..100).map(|n| (format!("web-1-{n}"), vec![("app".into(), Used::default())])).collect();
+        let pods = Usage(["shop", "blog"].map(|name| (name.to_owned(), pods())).into());
+        let usage = Measurement { at: self.now, pods, ..Measurement::default() };
+        let plan = self.planner.plan(&World {
+            index: &self.index,
+            outlook: &|name| Some(Glance { uid: Some(name.into()), ..Glance::default() }),
+            usage: self.measured.then_some(&usage),
+            allocatable: self.allocatable,
+            failures: &HashMap::new(),
+            hooks: &[],
+            now: self.now,
+        });
+        for (namespace, planned) in &plan.namespaces {
+            for step in &planned.steps {
+                if let Step::Write { name, patch, .. } = step {
+                    self.edit(namespace, name, patch);
+                }
+            }
+            let metadata = json!({"namespace": namespace, "name": "tidemark", "uid": "forecast"});
+            let forecast = json!({"metadata": metadata, "spec": {}, "status": planned.status});
+            self.index.update(|index| index.apply(&object::<QuotaForecast>(forecast), NOW));
+        }
+        plan
+    }
+
+    fn shop_after(&mut self, seconds: i64) -> Planned {
+        self.plan_after(seconds).namespaces["shop"].clone()
+    }
+
+    fn cpu_after(&mut self, seconds: i64) -> (f64, &'static str) {
+        cpu(&self.shop_after(seconds))
+    }
+
+    fn both_after(&mut self, seconds: i64) -> [f64; 2] {
+        let plan = self.plan_after(seconds);
+        ["shop", "blog"].map(|name| cpu(&plan.namespaces[name]).0)
+    }
+
+    fn admin_sets(&mut self, cores: f64, pin: bool, signer: &[u8]) {
+        let cpu = Some(Hold { amount: cores, pin, until: self.now + 100 });
+        let edit =
+            Override { issued: self.now, by: "admin".into(), holds: PerResource { cpu, memory: None } };
+        let annotations = json!({OVERRIDE: edit.signed(&Signer::new(signer), "shop")});
+        let patch = json!({"metadata": {"annotations": annotations}, "spec": {"hard": {"requests.cpu": cores.to_string()}}});
+        self.edit("shop", "tidemark", &patch);
+    }
+}
+
+fn cpu(planned: &Planned) -> (f64, &'static str) {
+    let line = planned.lines[Resource::Cpu].unwrap();
+    (line.quota.to_f64(), line.cause.code())
+}
+
+fn reason<'a>(planned: &'a Planned, kind: &str) -> &'a str {
+    &planned.status.as_ref().unwrap().condition(kind).unwrap().reason
+}
+
+fn event(planned: &Planned) -> Option<&str> {
+    planned.steps.iter().find_map(|step| match step {
+        Step::Write { note, .. } => Some(&*note.as_ref()?.reason),
+        _ => None,
+    })
+}
+
+#[test]
+fn a_runaway_doubles_every_five_minutes_up_to_max_even_across_a_failover() {
+    let mut bench = Bench::new(json!({"quota": {"max": {"cpu": 30}}}));
+    bench.put(Web::new("shop", 4, 4));
+    assert_eq!(bench.cpu_after(0), (5.0, "Rollout"));
+    bench.put(Web::new("shop", 1000, 5));
+    assert_eq!(bench.cpu_after(1), (10.0, "GrowthLimit"));
+    bench.planner = planner();
+    let later = [299, 1, 300, 300].map(|seconds| bench.cpu_after(seconds));
+    assert_eq!(later, [(10.0, "GrowthLimit"), (20.0, "GrowthLimit"), (30.0, "Max"), (30.0, "Max")]);
+    let shop = bench.shop_after(1);
+    assert_eq!([reason(&shop, "Limited"), reason(&shop, "RolloutFits")], ["Max", "Max"]);
+}
+
+#[test]
+fn a_quota_falls_slowly_and_only_while_usage_is_known() {
+    for (measured, expected) in [(true, [25.0, 20.0, 20.0]), (false, [25.0; 3])] {
+        let mut bench = Bench { measured, ..Bench::new(json!({})) };
+        bench.put(Web::new("shop", 20, 20));
+        bench.plan_after(0);
+        bench.put(Web::new("shop", 2, 2));
+        assert_eq!([1, 3600, 1].map(|seconds| bench.cpu_after(seconds).0), expected);
+    }
+}
+
+#[test]
+fn observe_and_a_pause_decide_the_same_and_write_nothing() {
+    let decide = |mode: &str, paused: bool| {
+        let mut bench = Bench::new(json!({"mode": mode, "quota": {"defaultRequests": {"cpu": "10m"}}}));
+        let annotations = if paused { json!({PAUSED: "now"}) } else { json!({}) };
+        let own = object::<k8s_openapi::api::core::v1::Namespace>(
+            json!({"metadata": {"name": "tidemark-system", "annotations": annotations}}),
+        );
+        bench.index.update(|index| index.apply(&own, NOW));
+        bench.put(Web::new("shop", 4, 4));
+        let shop = bench.shop_after(0);
+        (cpu(&shop).0, shop.steps.len())
+    };
+    assert_eq!(
+        [decide("Enforce", false), decide("Observe", false), decide("Enforce", true)],
+        [(5.0, 2), (5.0, 0), (5.0, 0)]
+    );
+}
+
+#[test]
+fn a_light_tenant_cannot_take_the_share_that_a_heavy_one_is_still_growing_into() {
+    let mut bench =
+        Bench::new(json!({"quota": {"budget": {"cpu": 16}}, "perNamespace": {"blog": {"weight": 3}}}));
+    let mut quotas = bench.both_after(0);
+    let seen = [1, 300, 300, 300].map(|seconds| {
+        bench.put(Web::new("shop", 50, quotas[0] as u32));
+        bench.put(Web::new("blog", 50, quotas[1] as u32));
+        quotas = bench.both_after(seconds);
+        quotas
+    });
+    assert_eq!(seen, [[3.0, 3.0], [4.0, 6.0], [4.0, 12.0], [4.0, 12.0]]);
+}
+
+#[test]
+fn an_observed_namespace_takes_nothing_from_an_enforced_one() {
+    let budget = |cpu: u32| json!({"budget": {"name": "all", "cpu": cpu}});
+    let mut bench = Bench::new(json!({"quota": budget(10)}));
+    let blog = json!({"matchLabels": {"name": "blog"}});
+    bench.policy("a-trial", json!({"mode": "Observe", "namespaceSelector": blog, "quota": budget(8)}));
+    bench.put(Web::new("shop", 50, 0));
+    bench.put(Web::new("blog", 50, 0));
+    assert_eq!(bench.both_after(0), [10.0, 4.0]);
+}
+
+#[test]
+fn a_full_cluster_is_shared_only_once_pods_have_waited_ten_minutes() {
+    let allocatable = Some(Totals { cpu: 8.0, memory: 1e12 });
+    let mut bench = Bench { allocatable, ..Bench::new(json!({})) };
+    bench.put(Web { pending: 12, refused: false, ..Web::new("shop", 20, 8) });
+    assert_eq!([0, 590].map(|seconds| bench.cpu_after(seconds)), [(25.0, "Rollout"); 2]);
+    assert_eq!(bench.cpu_after(10), (10.0, "Budget"));
+    bench.allocatable = None;
+    assert_eq!(bench.cpu_after(1), (10.0, "Unschedulable"));
+}
+
+#[test]
+fn the_safe_limit_is_what_the_others_leave_up_to_max() {
+    for (budget, limit) in [(json!(null), "100"), (json!({"cpu": 12}), "7"), (json!({"cpu": 6}), "1")] {
+        let mut bench = Bench::new(json!({"quota": {"budget": budget}}));
+        bench.put(Web::new("blog", 4, 4));
+        assert_eq!(bench.shop_after(0).status.unwrap().cpu.safe_limit.as_deref(), Some(limit));
+    }
+}
+
+#[test]
+fn a_sealed_edit_holds_until_it_expires_and_any_other_is_rolled_back() {
+    let mut bench = Bench::new(json!({"quota": {"max": {"cpu": 50}}}));
+    bench.put(Web::new("shop", 4, 4));
+    bench.plan_after(0);
+    bench.plan_after(1);
+    for (case, cores, pin, signer, decided, told) in [
+        ("forged", 40.0, false, b"bad", (5.0, "Rollout"), Some("QuotaRolledBack")),
+        ("past the growth limit", 40.0, false, b"key", (40.0, "Floor"), None),
+        ("lowered", 20.0, false, b"key", (20.0, "Floor"), None),
+        ("under the want", 0.5, false, b"key", (5.0, "Rollout"), Some("QuotaRaised")),
+        ("pinned low", 0.5, true, b"key", (0.5, "Pinned"), None),
+        ("pinned past max", 80.0, true, b"key", (80.0, "Pinned"), None),
+    ] {
+        bench.admin_sets(cores, pin, signer);
+        let shop = bench.shop_after(1);
+        assert_eq!((cpu(&shop), event(&shop)), (decided, told), "{case}");
+        bench.plan_after(1);
+    }
+    bench.edit("shop", "tidemark", &json!({"metadata": {"annotations": null}}));
+    bench.planner = planner();
+    assert_eq!([97, 1].map(|seconds| bench.cpu_after(seconds)), [(80.0, "Pinned"), (50.0, "Max")]);
+}
+
+#[test]
+fn adoption_keeps_the_spelling_and_the_other_keys_and_can_be_undone() {
+    let mut bench = Bench::new(json!({"quota": {"max": null, "adopt": {"enabled": true}}}));
+    let original = json!({"cpu": "40", "pods": "50"});
+    bench.edit("shop", "compute", &json!({"spec": {"hard": original}}));
+    bench.put(Web::new("shop", 4, 4));
+    let plan = bench.plan_after(0);
+    assert_eq!((event(&plan.namespaces["shop"]), bench.hard("compute")), (Some("QuotaAdopted"), &original));
+    assert_eq!(reason(&plan.namespaces["blog"], "Ready"), "NoMax");
+    bench.plan_after(3600);
+    assert_eq!(bench.hard("compute"), &json!({"cpu": "32", "pods": "50"}));
+
+    let forged = json!({"tidemark.io/original-hard": r#"{"version":1,"hard":{"cpu":"999"}}"#});
+    bench.edit("shop", "compute", &json!({"metadata": {"annotations": forged}}));
+    bench.planner = planner();
+    bench.put(Web::new("shop", 90, 4));
+    assert_eq!(bench.cpu_after(1), (40.0, "Max"));
+
+    bench.policy("teams", json!({"namespaceSelector": {"matchLabels": {"name": "nobody"}}}));
+    assert_eq!(bench.shop_after(1).steps.last(), Some(&Step::DropForecast));
+    assert_eq!(bench.hard("compute"), &original);
+}
+
+#[test]
+fn an_adopted_quota_gains_no_key_that_would_refuse_its_pods() {
+    let mut bench = Bench::new(json!({"quota": {"adopt": {"enabled": true}}}));
+    bench.edit("shop", "compute", &json!({"spec": {"hard": {"requests.cpu": "5"}}}));
+    bench.put(Web { requests: json!({"cpu": "1"}), ..Web::new("shop", 4, 4) });
+    assert_eq!(reason(&bench.shop_after(0), "RequestsMissing"), "NoRequests");
+    assert_eq!(bench.hard("compute"), &json!({"requests.cpu": "5"}));
+    bench.put(Web::new("shop", 4, 4));
+    bench.plan_after(1);
+    assert_eq!(bench.hard("compute"), &json!({"requests.cpu": "5", "requests.memory": "1Gi"}));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    /// Tenants fill whatever they are given.
+    #[test]
+    fn whatever_tenants_ask_no_quota_passes_max_or_cuts_running_pods_and_a_steady_one_is_not_written(
+        budget in 4_u32..60,
+        asks in prop::collection::vec((0_u32..90, 0_u32..90, 1_i64..4000), 1..6),
+    ) {
+        let mut bench = Bench::new(json!({"quota": {"max": {"cpu": 40}, "budget": {"cpu": budget}}}));
+        let mut running = [0; 2];
+        for (shop, blog, seconds) in asks {
+            bench.plan_after(seconds);
+            for _ in 0..4 {
+                let quotas = bench.both_after(0);
+                for (n, (name, replicas)) in [("shop", shop), ("blog", blog)].into_iter().enumerate() {
+                    prop_assert!((f64::from(running[n])..=40.0).contains(&quotas[n]), "{quotas:?} for {running:?}");
+                    running[n] = replicas.min(quotas[n] as u32);
+                    bench.put(Web::new(name, replicas, running[n]));
+                }
+            }
+            bench.plan_after(0);
+            prop_assert!(bench.plan_after(0).namespaces.values().all(|planned| planned.steps.is_empty()));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1 as core};
+use serde_json::json;
+use tidemark_cluster::crd::rfc3339;
+use tidemark_cluster::index::Index;
+
+use super::*;
+use crate::fixtures::*;
+
+fn count(index: &Index, now: i64) -> NamespaceTotals {
+    NamespaceTotals::of(index.namespace("shop").unwrap(), now, 600)
+}
+
+fn event(name: &str, kind: &str, key: &str) -> core::Event {
+    object(json!({
+        "metadata": {"namespace": "shop", "name": name},
+        "involvedObject": {"kind": kind, "name": "web-1"},
+        "message": refusal(key), "lastTimestamp": rfc3339(NOW), "count": 50,
+    }))
+}
+
+#[test]
+fn missing_pods_are_demand_only_when_a_quota_on_requests_is_why() {
+    let full = |key: &str| Some((json!({key: "4"}), json!({key: "4"})));
+    let cases = [
+        ("slow to start", false, None, 0.0),
+        ("room is left", false, Some((json!({"cpu": "5"}), json!({"cpu": "4"}))), 0.0),
+        ("reported, and not yet retried", true, None, 3.0),
+        ("not reported, but the quota is full", false, full("requests.cpu"), 3.0),
+        ("the other spelling", false, full("cpu"), 3.0),
+        ("a count of Pods", true, full("pods"), 0.0),
+    ];
+    for (case, refused, limits, cores) in cases {
+        let mut index = Index::default();
+        Web { refused, ..Web::new("shop", 7, 4) }.put(&mut index);
+        if let Some((hard, used)) = limits {
+            index.apply(&quota("shop", "tidemark", hard, used), NOW);
+        }
+        let census = count(&index, NOW);
+        assert_eq!((census.declared.cpu, census.refused.cpu), (4.0, cores), "{case}");
+    }
+}
+
+#[test]
+fn retries_do_not_add_up_and_an_old_report_is_forgotten() {
+    let mut index = Index::default();
+    Web { refused: false, ..Web::new("shop", 7, 4) }.put(&mut index);
+    for retry in 0..30 {
+        index.apply(&event(&retry.to_string(), "ReplicaSet", "requests.cpu"), NOW);
+    }
+    assert_eq!([NOW, NOW + 1200].map(|now| count(&index, now).refused.cpu), [3.0, 0.0]);
+}
+
+#[test]
+fn an_owner_of_an_unknown_kind_wants_one_pod_until_that_fits() {
+    let mut index = Index::default();
+    index.apply(&event("a", "CloneSet", "requests.cpu"), NOW);
+    let refused = ["2", "3"].map(|hard| {
+        index.apply(
+            &quota("shop", "tidemark", json!({"requests.cpu": hard}), json!({"requests.cpu": "2"})),
+            NOW,
+        );
+        count(&index, NOW).refused.cpu
+    });
+    assert_eq!(refused, [1.0, 0.0]);
+}
+
+#[test]
+fn a_sample_clips_refused_demand_and_counts_what_an_hpa_lacks() {
+    let mut index = Index::default();
+    Web { pending: 1, ..Web::new("shop", 90, 4) }.put(&mut index);
+    let hpa = json!({
+        "metadata": {"namespace": "shop", "name": "web"},
+        "spec": {"scaleTargetRef": {"kind": "Deployment", "name": "web"}},
+        "status": {"desiredReplicas": 90},
+    });
+    index.apply(&object::<HorizontalPodAutoscaler>(hpa), NOW);
+    let (census, wall) = (count(&index, NOW), PerResource { cpu: Some(12.0), memory: None });
+    let sample = reading(index.namespace("shop").unwrap(), &census, wall, NOW);
+    let signals =
+        [Signal::CpuRequests, Signal::CpuRefused, Signal::PodsPending, Signal::Nodes, Signal::HpaShortfall];
+    assert_eq!(signals.map(|signal| sample.get(signal).unwrap()), [5.0, 7.0, 1.0, 1.0, 85.0]);
+    assert_eq!((census.surge.cpu, census.scheduled_surge.cpu), (23.0, 1.0));
+    assert_eq!([599, 600].map(|waited| count(&index, NOW + waited).stuck_pods), [0, 1]);
+}

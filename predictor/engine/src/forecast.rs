@@ -1,0 +1,74 @@
+//! What the engine has to say of a namespace, as plain values that outlive it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tidemark_features::{Features, PerResource, Slot};
+use tidemark_model::{Bounds, Linear};
+use tidemark_policy::risk::Risk;
+use tidemark_policy::{quota, ratio};
+
+/// By how many slots usage is later than two missed samples would explain. Positive means stale.
+pub(crate) fn slots_overdue(usage_at: Option<Slot>, step: i64, now: Slot) -> i64 {
+    usage_at.map_or(i64::MAX, |usage_at| (now - usage_at) - 2 * step)
+}
+
+/// One model's answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModelForecast {
+    /// `None` while no usage is known.
+    pub bounds: Option<Bounds>,
+    pub quota: quota::Decision,
+    /// The quota that the next 24 hours call for.
+    pub day_want: (f64, quota::Reason),
+    pub linear: Option<Box<Linear>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForecastOfResource {
+    /// In the registry's order.
+    pub by_model: Vec<ModelForecast>,
+    /// By the daily-max rule.
+    pub fallback: ModelForecast,
+    pub features: Option<Features>,
+    /// The next hour's, by the model that answers for this namespace.
+    pub usage_bound: Option<f64>,
+    /// `None` until demand has 24 hours of samples.
+    pub demand_bound: Option<f64>,
+    /// In the newest slot that has any.
+    pub usage: Option<f64>,
+    pub week_peak: Option<f64>,
+    pub declared: Option<f64>,
+    /// Whether usage has 24 hours of samples.
+    pub warm: bool,
+    pub risk: Risk,
+    /// The share of the last 24 hours' slots whose bound was missed.
+    pub missed: f64,
+    pub(crate) ratio: ratio::Decision,
+    pub usage_at: Option<Slot>,
+    pub(crate) step: i64,
+}
+
+impl ForecastOfResource {
+    /// Whether usage is missing or old.
+    pub fn is_stale(&self, now: Slot) -> bool {
+        slots_overdue(self.usage_at, self.step, now) > 0
+    }
+
+    /// The learned ratio, which returns to 1 while usage is stale.
+    pub fn ratio(&self, now: Slot) -> ratio::Decision {
+        self.ratio.faded(slots_overdue(self.usage_at, self.step, now))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NamespaceForecast {
+    pub name: Arc<str>,
+    pub uid: Option<String>,
+    /// The slot of the newest sample.
+    pub slot: Slot,
+    /// The registry position of the model that answers for this namespace.
+    pub routed: usize,
+    /// `None` for a resource of which neither usage nor requests are known.
+    pub resources: PerResource<Option<ForecastOfResource>>,
+}

@@ -1,0 +1,287 @@
+//! One resource of one namespace: its two series, what each model knows of them, and its decisions.
+
+use serde::{Deserialize, Serialize};
+use tidemark_features::{Context, DAY, Resource, Series, Signal, Slot, narrow};
+use tidemark_model::{Bounds, Reach, Recent, Track, daily_max};
+use tidemark_policy::node::tide;
+use tidemark_policy::ratio::Distress;
+use tidemark_policy::risk::Risk;
+use tidemark_policy::{quota, ratio};
+
+use crate::forecast::{ForecastOfResource, ModelForecast, slots_overdue};
+use crate::{Registry, SharedModels};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ResourceState {
+    usage: Series,
+    /// One for each model of the registry.
+    tracks: Vec<Track>,
+    demand: Series,
+    demand_track: Track,
+    declared: Option<f64>,
+    refused: f64,
+    /// When demand last changed.
+    demand_changed: Slot,
+    ratio_state: ratio::State,
+    quota_state: quota::State,
+    decided: Option<(Slot, quota::Decision, ratio::Decision)>,
+}
+
+/// Which series a slot has added to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SeriesUpdated {
+    usage: bool,
+    demand: bool,
+    declared: bool,
+}
+
+impl ResourceState {
+    pub(crate) fn new(models: usize) -> Self {
+        Self { tracks: vec![Track::default(); models], ..Self::default() }
+    }
+
+    /// The last forecast of usage by the model at `index` in the registry.
+    pub fn bounds(&self, index: usize) -> Option<Bounds> {
+        self.tracks.get(index)?.bounds()
+    }
+
+    /// What the last quota was decided from.
+    pub fn last_quota_inputs(&self, routed: usize) -> Option<quota::Inputs> {
+        Some(self.quota_inputs(self.decided?.0, routed, self.usable_bounds(routed)))
+    }
+
+    /// What the tide goes by.
+    pub fn tide(&self, routed: usize) -> Option<tide::Forecast> {
+        let (slot, _, ratio) = self.decided?;
+        let sound = self.usage.windows().is_warm()
+            && self.overdue(slot) <= 0
+            && ratio.reason != ratio::Reason::Distress;
+        let recent = self.recent(routed);
+        Some(tide::Forecast {
+            bound: self.usable_bounds(routed)?.hour,
+            declared: self.declared?,
+            sound,
+            risk: Risk::assess(recent.missed, recent.worst_excess),
+        })
+    }
+
+    /// The last decisions, and the slot in which they were made.
+    pub fn decided(&self) -> Option<(Slot, quota::Decision, ratio::Decision)> {
+        self.decided
+    }
+
+    pub(crate) fn ingest(
+        &mut self,
+        resource: Resource,
+        slot: Slot,
+        context: &Context,
+        squeeze_rate: f64,
+    ) -> SeriesUpdated {
+        let get = |signal: Signal| context.reading.get(signal);
+        let declared = get(Signal::requests(resource));
+        if let Some(declared) = declared {
+            // A runaway's refused Pods would otherwise teach a bound that outlasts the runaway.
+            let room = self.decided.map_or(f64::INFINITY, |(_, quota, _)| (quota.wall - declared).max(0.0));
+            (self.declared, self.refused) =
+                (Some(declared), get(Signal::refused(resource)).unwrap_or(0.0).min(room));
+        }
+        let demand = declared.is_some_and(|declared| {
+            let (demand, windows) = (declared + self.refused, self.demand.windows());
+            if windows.newest().is_none() || narrow(demand) != windows.last() {
+                self.demand_changed = slot;
+            }
+            // Most demand stands still for days, and then one sample an hour says all that there is to say.
+            let known =
+                slot - self.demand_changed > DAY && windows.newest().map(Slot::hour) == Some(slot.hour());
+            !known && self.demand.push(slot, demand, context, resource)
+        });
+        let Some(usage) = get(Signal::usage(resource)) else {
+            return SeriesUpdated { usage: false, demand, declared: declared.is_some() };
+        };
+
+        let overdue = self.overdue(slot);
+        let in_force = self.decided.map_or(1.0, |(_, _, ratio)| ratio.faded(overdue).ratio);
+        let mut distress = Distress {
+            latency_trend: context.latency_trend,
+            restarts_per_pod: get(Signal::Restarts).zip(get(Signal::Pods)).map(|(n, pods)| n / pods.max(1.0)),
+            ..Distress::default()
+        };
+        match resource {
+            Resource::Cpu => {
+                (distress.throttled, distress.pressure) =
+                    (get(Signal::CpuThrottled), get(Signal::CpuPressure))
+            }
+            Resource::Memory => distress.oom_kills = get(Signal::OomKills),
+        }
+        let inputs = ratio::Inputs {
+            usage: get(Signal::shrinkable_usage(resource)).unwrap_or(usage),
+            declared: get(Signal::shrinkable_requests(resource)).or(self.declared),
+            distress,
+            squeeze_rate,
+        };
+        self.ratio_state.observe(slot, &inputs, in_force);
+        SeriesUpdated {
+            usage: self.usage.push(slot, usage, context, resource),
+            demand,
+            declared: declared.is_some(),
+        }
+    }
+
+    pub(crate) fn learn(
+        &mut self,
+        resource: Resource,
+        updated: SeriesUpdated,
+        core: &mut SharedModels,
+        reach: Reach,
+    ) {
+        if updated.demand {
+            core.demand[resource].learn(&mut self.demand_track, &self.demand, reach, |_| {});
+        }
+        if !updated.usage {
+            return;
+        }
+        let (Registry { infos, models, .. }, quantile) = (&mut core.registry, core.settings.quantile);
+        for ((track, model), info) in self.tracks.iter_mut().zip(models).zip(infos) {
+            model[resource]
+                .learn(track, &self.usage, reach, |outcome| info.tally[resource].add(quantile, outcome));
+        }
+        let windows = self.usage.windows();
+        // Every fifth sample is plenty for a histogram, and five divides neither an hour nor a day.
+        if reach == Reach::All && windows.is_warm() && (windows.covered() / windows.step()) % 5 == 0 {
+            self.usage.features().inspect(|features| core.drift[resource].add(features));
+        }
+    }
+
+    pub(crate) fn decide(
+        &mut self,
+        resource: Resource,
+        slot: Slot,
+        updated: SeriesUpdated,
+        core: &SharedModels,
+        routed: usize,
+        cap: f64,
+    ) {
+        if updated.usage {
+            for (track, model) in self.tracks.iter_mut().zip(&core.registry.models) {
+                model[resource].predict(track, &self.usage);
+            }
+        }
+        if updated.demand {
+            core.demand[resource].predict(&mut self.demand_track, &self.demand);
+        }
+        if updated.usage || updated.declared {
+            let inputs = self.quota_inputs(slot, routed, self.usable_bounds(routed));
+            let quota = quota::decide(resource, &inputs, &mut self.quota_state, slot.unix_seconds());
+            self.decided = Some((slot, quota, self.ratio(inputs.risk, cap).faded(self.overdue(slot))));
+        }
+    }
+
+    /// Brings the tracks in line with a registry that has changed.
+    pub(crate) fn follow(&mut self, resource: Resource, registry: &Registry, removed: Option<usize>) {
+        if let Some(index) = removed.filter(|index| *index < self.tracks.len()) {
+            self.tracks.remove(index);
+        }
+        for model in registry.models.iter().skip(self.tracks.len()) {
+            let mut track = Track::default();
+            model[resource].predict(&mut track, &self.usage);
+            self.tracks.push(track);
+        }
+    }
+
+    fn overdue(&self, now: Slot) -> i64 {
+        slots_overdue(self.usage.windows().newest(), self.usage.windows().step(), now)
+    }
+
+    fn ratio(&self, risk: Risk, cap: f64) -> ratio::Decision {
+        self.ratio_state.decide(self.usage.windows().is_warm(), risk, cap)
+    }
+
+    fn recent(&self, index: usize) -> Recent {
+        let windows = self.usage.windows();
+        let recent = |(track, now): (&Track, Slot)| track.scorecard().recent(now, windows.step());
+        self.tracks.get(index).zip(windows.newest()).map(recent).unwrap_or_default()
+    }
+
+    fn fallback(&self) -> Option<Bounds> {
+        let bound = daily_max(&self.usage);
+        self.usage.features().map(|_| Bounds { hour: bound, day: bound })
+    }
+
+    /// No decision may rest on a number that is not one.
+    fn usable_bounds(&self, index: usize) -> Option<Bounds> {
+        self.bounds(index).filter(Bounds::is_finite).or_else(|| self.fallback())
+    }
+
+    /// No more than the week's peak, or a sharp fall in demand would pass for unrest and raise the quota.
+    fn demand_bound(&self) -> Option<f64> {
+        let bounds =
+            self.demand_track.bounds().filter(|bounds| bounds.is_finite() && self.demand.windows().is_warm());
+        Some(bounds?.hour.min(self.demand.windows().week_peak().into()))
+    }
+
+    fn quota_inputs(&self, now: Slot, index: usize, bounds: Option<Bounds>) -> quota::Inputs {
+        let recent = self.recent(index);
+        quota::Inputs {
+            usage_bound: bounds.map(|bounds| bounds.hour),
+            demand_bound: self.demand_bound(),
+            warm: self.usage.windows().is_warm(),
+            stale: self.overdue(now) > 0,
+            risk: Risk::assess(recent.missed, recent.worst_excess),
+            declared: self.declared,
+            refused: self.refused,
+            ..quota::Inputs::default()
+        }
+    }
+
+    pub(crate) fn forecast(
+        &self,
+        resource: Resource,
+        core: &SharedModels,
+        routed: usize,
+        cap: f64,
+    ) -> Option<ForecastOfResource> {
+        let (slot, decided, _) = self.decided?;
+        let forecast = |index: Option<usize>| {
+            let bounds = index.map_or_else(|| self.fallback(), |index| self.bounds(index));
+            let inputs = self.quota_inputs(slot, index.unwrap_or(routed), bounds);
+            // A model that does not answer for this namespace shows what it would do from here on.
+            let quota = match index == Some(routed) {
+                true => decided,
+                false => quota::decide(resource, &inputs, &mut self.quota_state.clone(), slot.unix_seconds()),
+            };
+            let day = quota::Inputs {
+                usage_bound: bounds.map(|bounds| bounds.day),
+                demand_bound: inputs
+                    .demand_bound
+                    .map(|hour| hour.max(self.demand.windows().week_peak().into())),
+                ..inputs
+            };
+            let linear =
+                index.and_then(|index| core.registry.model(index, resource)?.linear(self.tracks.get(index)));
+            ModelForecast {
+                bounds,
+                quota,
+                day_want: quota::want(resource, &day),
+                linear: linear.map(Box::new),
+            }
+        };
+        let (windows, inputs) =
+            (self.usage.windows(), self.quota_inputs(slot, routed, self.usable_bounds(routed)));
+        Some(ForecastOfResource {
+            by_model: (0..self.tracks.len()).map(Some).map(forecast).collect(),
+            fallback: forecast(None),
+            features: self.usage.features().copied(),
+            usage_bound: inputs.usage_bound,
+            demand_bound: inputs.demand_bound,
+            usage: windows.newest().map(|_| windows.last().into()),
+            week_peak: windows.newest().map(|_| windows.week_peak().into()),
+            declared: self.declared,
+            warm: inputs.warm,
+            risk: inputs.risk,
+            missed: self.recent(routed).missed,
+            ratio: self.ratio(inputs.risk, cap),
+            usage_at: windows.newest(),
+            step: windows.step(),
+        })
+    }
+}

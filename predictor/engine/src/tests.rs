@@ -1,0 +1,135 @@
+use tidemark_features::{Resource, SLOT_MILLIS, Signal};
+use tidemark_policy::{quota, ratio};
+
+use super::*;
+
+fn reading(slot: i64, size: f64) -> Reading {
+    let noise = fastrand::Rng::with_seed(slot as u64 * 7919 + size as u64).f64();
+    Reading::default()
+        .with(Signal::CpuUsage, size * (1.0 + 0.2 * noise))
+        .with(Signal::CpuRequests, 4.0 * size)
+}
+
+fn learned(slots: i64) -> Engine {
+    let mut engine = Engine::new(Settings::default());
+    for slot in 0..slots {
+        engine.step("a", Slot(slot), &reading(slot, 1.0)).unwrap();
+        engine.step("b", Slot(slot), &reading(slot, 30.0)).unwrap();
+    }
+    engine
+}
+
+fn cpu(engine: &Engine, name: &str) -> ForecastOfResource {
+    engine.forecast(name).unwrap().resources.cpu.unwrap()
+}
+
+fn add(id: &str, kind: Kind) -> Change {
+    Change::Add { id: id.into(), spec: Spec::new(kind, 0.99) }
+}
+
+#[test]
+fn streaming_a_history_teaches_the_same_as_replaying_it() {
+    let mut streamed = Engine::new(Settings::default());
+    for slot in 0..=2 * DAY {
+        for (name, size) in [("a", 1.0), ("b", 30.0), ("b", 30.0)] {
+            streamed.observe(name, slot * SLOT_MILLIS + 17, &reading(slot, size)).unwrap();
+        }
+    }
+    let replayed = learned(2 * DAY);
+    assert_eq!(streamed.registry(), replayed.registry());
+    assert_eq!(
+        streamed.tenant("b").unwrap().resource_state(Resource::Cpu),
+        replayed.tenant("b").unwrap().resource_state(Resource::Cpu)
+    );
+}
+
+#[test]
+fn a_sample_counts_before_its_slot_closes_and_a_late_one_is_refused() {
+    let mut engine = learned(2 * DAY);
+    assert_eq!(engine.observe("a", 2 * DAY * SLOT_MILLIS, &reading(0, 50.0)), Ok(None));
+    assert!(cpu(&engine, "a").usage_bound.unwrap() > 50.0);
+    assert_eq!(engine.observe("a", 2 * DAY * SLOT_MILLIS - 1, &reading(0, 1.0)), Err(Refusal::Late));
+}
+
+#[test]
+fn a_tenant_that_replays_nonsense_changes_no_other_forecast() {
+    let (mut clean, mut spoiled) = (learned(5 * DAY), learned(5 * DAY));
+    for slot in 0..4 * DAY {
+        spoiled.step("wild", Slot(slot), &reading(slot, 1.03_f64.powi(slot as i32))).unwrap();
+    }
+    for slot in 5 * DAY..6 * DAY {
+        clean.step("a", Slot(slot), &reading(slot, 1.0)).unwrap();
+        spoiled.step("a", Slot(slot), &reading(slot, 1.0)).unwrap();
+    }
+    assert_eq!(clean.forecast("a"), spoiled.forecast("a"));
+}
+
+#[test]
+fn without_usage_the_quota_only_rises_and_the_ratio_returns_to_one() {
+    let mut engine = learned(2 * DAY);
+    let before = cpu(&engine, "b");
+    assert_eq!(before.ratio(Slot(2 * DAY)).ratio, 2.0);
+    for slot in 2 * DAY..3 * DAY {
+        engine.step("b", Slot(slot), &Reading::default().with(Signal::CpuRequests, 1.0)).unwrap();
+    }
+    let after = cpu(&engine, "b");
+    assert_eq!(after.by_model[0].quota.quota, before.by_model[0].quota.quota);
+    assert_eq!(after.by_model[0].quota.reason, quota::Reason::StaleUsage);
+    assert_eq!(after.ratio(Slot(3 * DAY)), ratio::Decision { ratio: 1.0, reason: ratio::Reason::StaleUsage });
+    engine.step("b", Slot(3 * DAY), &Reading::default().with(Signal::CpuRequests, 200.0)).unwrap();
+    assert!(cpu(&engine, "b").by_model[0].quota.quota >= 230.0);
+}
+
+#[test]
+fn refused_demand_is_clipped_to_the_wall_before_it_is_learned() {
+    let mut engine = learned(2 * DAY);
+    engine.step("a", Slot(2 * DAY), &reading(0, 1.0).with(Signal::CpuRefused, 1e6)).unwrap();
+    assert!((9.0..40.0).contains(&cpu(&engine, "a").demand_bound.unwrap()));
+}
+
+#[test]
+fn a_new_uid_starts_afresh_and_the_same_one_does_not() {
+    let mut engine = learned(2 * DAY);
+    let caps = PerResource { cpu: 1.5, memory: 1.0 };
+    assert_eq!([engine.identify("a", "1", caps), engine.identify("a", "1", caps)], [Ok(false); 2]);
+    assert_eq!(cpu(&engine, "a").ratio(Slot(2 * DAY)).ratio, 1.5);
+    assert_eq!((engine.identify("a", "2", caps), engine.forecast("a")), (Ok(true), None));
+}
+
+#[test]
+fn a_full_engine_refuses_a_namespace_until_one_has_long_been_silent() {
+    let mut engine = learned(1);
+    engine.configure(Settings { max_namespaces: 2, ..Settings::default() });
+    assert_eq!(engine.admit("c"), Err(Refusal::Full(2)));
+    engine.step("b", Slot(9 * DAY), &reading(0, 1.0)).unwrap();
+    assert_eq!(engine.admit("c"), Ok(Some("a".into())));
+}
+
+#[test]
+fn a_canary_takes_a_stable_share_and_rollback_undoes_one_step_at_a_time() {
+    let mut engine = learned(2 * DAY);
+    engine.change(&add("new", Kind::Vpa)).unwrap();
+    assert!(cpu(&engine, "b").by_model[2].bounds.unwrap().hour > 30.0);
+    let mut routed_after = |change: Change| {
+        engine.change(&change).unwrap();
+        (0..1000).filter(|n| engine.registry().route(&format!("team-{n}")) == 2).collect::<Vec<_>>()
+    };
+    let canary = |share: f64| Change::Canary { id: "new".into(), share };
+    let (tenth, half) = (routed_after(canary(0.1)), routed_after(canary(0.5)));
+    assert!((70..130).contains(&tenth.len()) && (450..550).contains(&half.len()));
+    assert!(tenth.iter().all(|n| half.contains(n)));
+    assert_eq!(routed_after(Change::RollBack).len(), 0);
+    assert_eq!(routed_after(Change::Promote { id: "new".into() }).len(), 1000);
+    assert_eq!(routed_after(Change::RollBack).len(), 0);
+    assert!(matches!(engine.change(&Change::RollBack), Err(RegistryError::NotNow(_))));
+}
+
+#[test]
+fn removing_a_model_leaves_the_others_forecasts_alone() {
+    let mut engine = learned(2 * DAY);
+    engine.change(&add("new", Kind::Koordinator)).unwrap();
+    let before = cpu(&engine, "b").by_model;
+    assert!(engine.change(&Change::Remove { id: FIRST_MODEL.into() }).is_err());
+    engine.change(&Change::Remove { id: "daily-max".into() }).unwrap();
+    assert_eq!(cpu(&engine, "b").by_model, [before[0].clone(), before[2].clone()]);
+}
