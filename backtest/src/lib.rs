@@ -4,7 +4,6 @@
 mod forecasts;
 pub mod report;
 mod score;
-pub mod simulate;
 mod summary;
 pub mod table;
 pub mod tenants;

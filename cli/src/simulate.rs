@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use tidemark_backtest::simulate::{Scenario, World, compare};
-use tidemark_backtest::table::printable;
+use tidemark_backtest::table::{columns, printable};
 use tidemark_backtest::tenants;
-use tidemark_features::{DAY, PerResource};
+use tidemark_features::{DAY, PerResource, Resource};
 use tidemark_policy::ratio::{DEFAULT_CAPS, HIGHEST_CAPS};
+use tidemark_simulator::{ClusterSetup, Comparison, Entry, Scenario, Spread, compare};
 
 use crate::args::{FileArgs, between};
 use crate::output;
@@ -52,7 +52,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         args.reading.read(&args.files)?
     };
     history.notes().iter().for_each(|note| output::tell(&format!("note: {}", printable(note))));
-    let world = World::new(&history, args.nodes.into(), args.load).map_err(anyhow::Error::msg)?;
+    let setup = ClusterSetup::new(&history, args.nodes.into(), args.load).map_err(anyhow::Error::msg)?;
     let chosen = |scenario: &Scenario| args.scenario.is_empty() || args.scenario.contains(scenario);
     let scenarios: Vec<_> = Scenario::ALL.into_iter().filter(chosen).collect();
 
@@ -60,7 +60,61 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .with_style(ProgressStyle::with_template("simulating {wide_bar} {pos}/{len}")?);
     bar.tick();
     let caps = PerResource { cpu: args.cpu_cap, memory: args.memory_cap };
-    let comparison = compare(&world, &scenarios, args.seeds, caps, || bar.inc(1));
+    let comparison = compare(&setup, &scenarios, args.seeds, caps, || bar.inc(1));
     bar.finish_and_clear();
-    if args.json { output::print_json(&comparison) } else { output::print(&comparison.to_string()) }
+    if args.json { output::print_json(&comparison) } else { output::print(&tables(&comparison)) }
+}
+
+fn row(entry: &Entry) -> Vec<String> {
+    let show = |spread: Spread, factor: f64, decimals: usize| {
+        format!("{:.decimals$} ±{:.decimals$}", factor * spread.mean, factor * spread.deviation)
+    };
+    vec![
+        entry.strategy.into(),
+        entry.settings.clone(),
+        show(entry.cpu_utilization, 100.0, 1),
+        show(entry.memory_utilization, 100.0, 1),
+        show(entry.packed, 100.0, 0),
+        show(entry.oom_kills, 1.0, 0),
+        show(entry.evictions, 1.0, 0),
+        show(entry.refused_pod_minutes, 0.001, 0),
+        show(entry.wait_minutes, 1.0, 1),
+        show(entry.least_served, 100.0, 0),
+    ]
+}
+
+fn tables(comparison: &Comparison) -> String {
+    const HEADER: [&str; 10] = [
+        "strategy",
+        "best settings",
+        "CPU %",
+        "memory %",
+        "packed %",
+        "OOM kills",
+        "evictions",
+        "refused",
+        "wait",
+        "least %",
+    ];
+    let Comparison { tenants, nodes, days, seeds, node_size, .. } = comparison;
+    let [cpu, memory] = Resource::ALL.map(|resource| resource.show(node_size[resource]));
+    let mut text = format!(
+        "{tenants} tenants on {nodes} nodes of {cpu} cores and {memory}, for {days:.0} days. Mean ± deviation over {seeds} seeds.\n"
+    );
+    // Adding zero turns -0.0 into 0.0.
+    let percent = |change: f64| format!("{:+.1}%", (1000.0 * change).round() / 10.0 + 0.0);
+    for standings in &comparison.scenarios {
+        let table = columns(&HEADER, 2, standings.strategies.iter().map(row));
+        let [cpu, memory] = Resource::ALL
+            .map(|resource| standings.utilization_against_static[resource].map_or("unknown".into(), percent));
+        let kills = match standings.oom_kills_against_fixed {
+            Some(change) => format!("Against the fixed ratio: OOM kills {}", percent(change)),
+            None => "The fixed ratio has no OOM kills to reduce".into(),
+        };
+        let name = standings.scenario.name();
+        text +=
+            &format!("\n{name}\n{table}\nAgainst the static split: CPU {cpu}, memory {memory}. {kills}.\n");
+    }
+    text + "\npacked: declared requests that run, over capacity. refused: thousands of Pod-minutes.\n\
+            wait: minutes from need to a scheduled Pod. least: of its need, what the worst-served tenant got.\n"
 }

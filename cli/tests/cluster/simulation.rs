@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tidemark_backtest::simulate::{Demand, Scenario, Split, Strategy, Workload, World};
 use tidemark_e2e::{stays, until};
 use tidemark_features::{GIB, MIB, PerResource};
+use tidemark_simulator::{ClusterSetup, Demand, Scenario, Split, Strategy, Workload};
 
 use crate::lab::*;
 
@@ -16,7 +16,8 @@ fn a_tenant_that_outgrows_two_nodes_has_the_pods_that_the_simulator_says() {
     let slots = [1, 14].map(|replicas| Demand { replicas, ..Demand::default() }).to_vec();
     let workload =
         Workload { name: "web".into(), pod: pair(0.6, 20.0 * MIB), slots, max: pair(50.0, 100.0 * GIB) };
-    let world = World { nodes: 2, node: pair(2.0, 8.0 * GIB), workloads: vec![workload], warm_up_slots: 0 };
+    let setup =
+        ClusterSetup { nodes: 2, node: pair(2.0, 8.0 * GIB), workloads: vec![workload], warm_up_slots: 0 };
 
     let mut seen = Vec::new();
     for (name, strategy) in [
@@ -53,7 +54,7 @@ fn a_tenant_that_outgrows_two_nodes_has_the_pods_that_the_simulator_says() {
             team.open_gate_at(3.0);
         }
         let (simulated, real) =
-            (strategy.run(&world, Scenario::Steady, 1).pods[0], || (team.pods().len(), team.running()));
+            (strategy.run(&setup, Scenario::Steady, 1).pods[0], || (team.pods().len(), team.running()));
         until(name, real, |real| *real == simulated);
         stays(Duration::from_secs(1), name, real, simulated);
         team.delete();

@@ -1,22 +1,24 @@
 //! Kubernetes, a minute at a time: Deployments, quota admission, the scheduler and the OOM killer.
 
-use tidemark_features::Resource;
+use tidemark_features::{Resource, Slot};
 use tidemark_policy::node::{Load, scaled, sum};
 
-use super::scenario::Script;
-use super::world::{Demand, World};
+use crate::scenario::Script;
+use crate::setup::{ClusterSetup, Demand};
 
-/// Over which a container that has started grows into its memory.
+/// The time of the first minute: midnight on a Monday.
+pub(crate) const START: Slot = Slot(1_767_571_200 / 300);
+/// The minutes over which a container that has started grows into its memory.
 const START_MINUTES: usize = 5;
 
 /// What a strategy may do.
-pub(super) trait Manager {
+pub(crate) trait Manager {
     /// Sets the quotas, knowing what each tenant asks for. It has the whole minute to react.
     fn plan(&mut self, _cluster: &mut Cluster) {}
 
     /// The requests that a tenant's new Pod gets.
     fn admit(&self, cluster: &Cluster, tenant: usize) -> Load {
-        cluster.world.workloads[tenant].pod
+        cluster.setup.workloads[tenant].pod
     }
 
     /// Sees the minute's usage.
@@ -24,7 +26,7 @@ pub(super) trait Manager {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Pod {
+pub(crate) struct Pod {
     pub admitted: Load,
     pub node: Option<usize>,
     pub used: Load,
@@ -37,7 +39,7 @@ pub(super) struct Pod {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Tenant {
+pub(crate) struct Tenant {
     /// Oldest first.
     pub pods: Vec<Pod>,
     pub quota: Option<Load>,
@@ -69,7 +71,7 @@ impl Tenant {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Node {
+pub(crate) struct Node {
     pub requested: Load,
     pub used: Load,
     pub down: bool,
@@ -99,8 +101,8 @@ pub struct Outcome {
     pub pods: Vec<(usize, usize)>,
 }
 
-pub(super) struct Cluster<'a> {
-    pub world: &'a World,
+pub(crate) struct Cluster<'a> {
+    pub setup: &'a ClusterSetup,
     pub minute: usize,
     pub tenants: Vec<Tenant>,
     pub nodes: Vec<Node>,
@@ -108,19 +110,19 @@ pub(super) struct Cluster<'a> {
     outcome: Outcome,
 }
 
-pub(super) fn fits(taken: Load, more: Load, room: Load) -> bool {
+pub(crate) fn fits(taken: Load, more: Load, room: Load) -> bool {
     Resource::ALL.into_iter().all(|r| taken[r] + more[r] <= room[r] * (1.0 + 1e-9))
 }
 
 impl<'a> Cluster<'a> {
-    pub fn new(world: &'a World, script: Script<'a>) -> Self {
+    pub fn new(setup: &'a ClusterSetup, script: Script<'a>) -> Self {
         let (tenants, nodes) =
-            (vec![Tenant::default(); world.workloads.len()], vec![Node::default(); world.nodes]);
-        Self { world, minute: 0, tenants, nodes, script, outcome: Outcome::default() }
+            (vec![Tenant::default(); setup.workloads.len()], vec![Node::default(); setup.nodes]);
+        Self { setup, minute: 0, tenants, nodes, script, outcome: Outcome::default() }
     }
 
     pub fn run(mut self, manager: &mut dyn Manager) -> Outcome {
-        let (start, end) = (5 * self.world.warm_up_slots, 5 * self.world.slots());
+        let (start, end) = (5 * self.setup.warm_up_slots, 5 * self.setup.slots());
         for minute in 0..end {
             self.minute = minute;
             if minute == start {
@@ -141,6 +143,11 @@ impl<'a> Cluster<'a> {
             pods: self.tenants.iter().map(|it| (it.pods.len(), it.running().count())).collect(),
             ..self.outcome
         }
+    }
+
+    /// In Unix seconds.
+    pub fn now(&self) -> i64 {
+        START.unix_seconds() + 60 * self.minute as i64
     }
 
     fn delete(&mut self, tenant: usize, position: usize) {
@@ -211,7 +218,7 @@ impl<'a> Cluster<'a> {
 
     /// The Pod that has waited longest goes first, to the least requested node with room.
     fn schedule(&mut self) {
-        let (minute, size, mut queue) = (self.minute, self.world.node, Vec::new());
+        let (minute, size, mut queue) = (self.minute, self.setup.node, Vec::new());
         let open = |node: &Node, pod: Load| !node.down && !node.closed && fits(node.requested, pod, size);
         for (at, tenant) in self.tenants.iter().enumerate() {
             let waiting =
@@ -245,7 +252,7 @@ impl<'a> Cluster<'a> {
     /// Sets each Pod's usage. Where a node's memory runs out, the Pod furthest over its request is killed and
     /// starts again in place; where its CPU does, all are slowed alike.
     fn consume(&mut self) {
-        let (minute, size) = (self.minute, self.world.node);
+        let (minute, size) = (self.minute, self.setup.node);
         self.nodes.iter_mut().for_each(|node| node.used = Load::default());
         for Tenant { pods, demand, oom_kills, .. } in &mut self.tenants {
             *oom_kills = 0;
@@ -283,10 +290,10 @@ impl<'a> Cluster<'a> {
     }
 
     fn count(&mut self, minutes: f64) {
-        let (capacity, outcome) = (self.world.capacity(), &mut self.outcome);
+        let (capacity, outcome) = (self.setup.capacity(), &mut self.outcome);
         let used = sum(self.nodes.iter().map(|node| node.used));
         outcome.utilization = Load::from_fn(|r| outcome.utilization[r] + used[r] / capacity[r] / minutes);
-        for (tenant, workload) in self.tenants.iter_mut().zip(&self.world.workloads) {
+        for (tenant, workload) in self.tenants.iter_mut().zip(&self.setup.workloads) {
             let needed = tenant.demand.replicas;
             let (made, served) = (tenant.pods.len().min(needed), tenant.running().count().min(needed));
             outcome.refused_minutes += needed - made;

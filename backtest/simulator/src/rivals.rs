@@ -4,8 +4,8 @@ use tidemark_features::{PerResource, Resource};
 use tidemark_policy::fair_share::{Claim, share};
 use tidemark_policy::node::{Load, scaled, sum};
 
-use super::cluster::{Cluster, Manager, fits};
-use super::world::World;
+use crate::cluster::{Cluster, Manager, fits};
+use crate::setup::ClusterSetup;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Split {
@@ -15,24 +15,24 @@ pub enum Split {
 
 impl Split {
     /// Each tenant's part of 1.
-    fn parts(self, world: &World) -> Vec<Load> {
+    fn parts(self, setup: &ClusterSetup) -> Vec<Load> {
         let weights: Vec<Load> = match self {
-            Self::Equal => vec![Load::from_fn(|_| 1.0); world.workloads.len()],
-            Self::ByDemand => world.workloads.iter().map(|workload| workload.mean_declared()).collect(),
+            Self::Equal => vec![Load::from_fn(|_| 1.0); setup.workloads.len()],
+            Self::ByDemand => setup.workloads.iter().map(|workload| workload.mean_declared()).collect(),
         };
         let total = sum(weights.iter().copied());
         weights.iter().map(|weight| Load::from_fn(|r| weight[r] / total[r])).collect()
     }
 }
 
-pub(super) struct Static(Vec<Load>);
+pub(crate) struct Static(Vec<Load>);
 
 impl Static {
-    pub fn new(world: &World, split: Split, total: f64) -> Self {
-        let all = scaled(world.capacity(), total);
+    pub fn new(setup: &ClusterSetup, split: Split, total: f64) -> Self {
+        let all = scaled(setup.capacity(), total);
         // Nobody would set a quota that holds no Pod.
         let quota = |(part, pod): (Load, Load)| Load::from_fn(|r| (part[r] * all[r]).max(pod[r]));
-        Self(split.parts(world).into_iter().zip(world.workloads.iter().map(|it| it.pod)).map(quota).collect())
+        Self(split.parts(setup).into_iter().zip(setup.workloads.iter().map(|it| it.pod)).map(quota).collect())
     }
 }
 
@@ -43,7 +43,7 @@ impl Manager for Static {
 }
 
 /// As kube-batch's queues: each deserves a weighted share, and what one leaves goes to the others.
-pub(super) struct Queues {
+pub(crate) struct Queues {
     weights: Vec<Load>,
     /// Whether a queue over its share loses Pods.
     reclaim: bool,
@@ -52,14 +52,14 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub fn new(world: &World, weights: Split, reclaim: bool) -> Self {
-        Self { weights: weights.parts(world), reclaim, basis: Default::default() }
+    pub fn new(setup: &ClusterSetup, weights: Split, reclaim: bool) -> Self {
+        Self { weights: weights.parts(setup), reclaim, basis: Default::default() }
     }
 }
 
 impl Manager for Queues {
     fn plan(&mut self, cluster: &mut Cluster) {
-        let (world, up) = (cluster.world, cluster.nodes.iter().filter(|node| !node.down).count());
+        let (setup, up) = (cluster.setup, cluster.nodes.iter().filter(|node| !node.down).count());
         let basis = (cluster.tenants.iter().map(|tenant| tenant.replicas).collect(), up);
         if basis == self.basis {
             return;
@@ -67,12 +67,12 @@ impl Manager for Queues {
         self.basis = basis;
         let shares = PerResource::from_fn(|r| {
             let claim = |at: usize| {
-                let asked = self.basis.0[at] as f64 * world.workloads[at].pod[r];
+                let asked = self.basis.0[at] as f64 * setup.workloads[at].pod[r];
                 Claim { weight: self.weights[at][r], quota: asked, need: asked, scheduled: 0.0, surge: 0.0 }
             };
-            share(up as f64 * world.node[r], &(0..self.weights.len()).map(claim).collect::<Vec<_>>())
+            share(up as f64 * setup.node[r], &(0..self.weights.len()).map(claim).collect::<Vec<_>>())
         });
-        for (at, workload) in world.workloads.iter().enumerate() {
+        for (at, workload) in setup.workloads.iter().enumerate() {
             // A queue under its share may start one more Pod, even one that takes it over.
             let quota = Load::from_fn(|r| shares[r][at] + workload.pod[r]);
             cluster.tenants[at].quota = Some(quota);
@@ -87,11 +87,11 @@ impl Manager for Queues {
 }
 
 /// Resizes a quota to what is asked for, with a share to spare, up to the tenant's `max`.
-pub(super) struct Reactive(pub f64);
+pub(crate) struct Reactive(pub f64);
 
 impl Manager for Reactive {
     fn plan(&mut self, cluster: &mut Cluster) {
-        for (tenant, workload) in cluster.tenants.iter_mut().zip(&cluster.world.workloads) {
+        for (tenant, workload) in cluster.tenants.iter_mut().zip(&cluster.setup.workloads) {
             let wanted = scaled(workload.pod, (1.0 + self.0) * tenant.asked() as f64);
             tenant.quota = Some(Load::from_fn(|r| wanted[r].min(workload.max[r])));
         }
@@ -99,10 +99,10 @@ impl Manager for Reactive {
 }
 
 /// Divides every Pod's requests by the same ratios, and sets no quota.
-pub(super) struct Fixed(pub PerResource<f64>);
+pub(crate) struct Fixed(pub PerResource<f64>);
 
 impl Manager for Fixed {
     fn admit(&self, cluster: &Cluster, tenant: usize) -> Load {
-        Load::from_fn(|resource: Resource| cluster.world.workloads[tenant].pod[resource] / self.0[resource])
+        Load::from_fn(|resource: Resource| cluster.setup.workloads[tenant].pod[resource] / self.0[resource])
     }
 }

@@ -33,14 +33,14 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub(super) fn mean_declared(&self) -> Load {
+    pub(crate) fn mean_declared(&self) -> Load {
         let replicas: usize = self.slots.iter().map(|demand| demand.replicas).sum();
         scaled(self.pod, replicas as f64 / self.slots.len().max(1) as f64)
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct World {
+pub struct ClusterSetup {
     pub nodes: usize,
     /// The allocatable of each.
     pub node: Load,
@@ -71,7 +71,7 @@ fn mean(series: &[Load]) -> Load {
     scaled(sum(series.iter().copied()), (series.len() as f64).recip())
 }
 
-impl World {
+impl ClusterSetup {
     /// With nodes of such a size that the mean declared requests are `load` times the cluster.
     pub fn new(history: &History, nodes: usize, load: f64) -> Result<Self, String> {
         let (first, last) = history.span().ok_or("the history holds no sample")?;
@@ -122,11 +122,11 @@ impl World {
         Ok(Self { nodes, node, workloads, warm_up_slots: (WARM_UP_DAYS * DAY) as usize })
     }
 
-    pub(super) fn slots(&self) -> usize {
+    pub(crate) fn slots(&self) -> usize {
         self.workloads.first().map_or(0, |workload| workload.slots.len())
     }
 
-    pub(super) fn capacity(&self) -> Load {
+    pub(crate) fn capacity(&self) -> Load {
         scaled(self.node, self.nodes as f64)
     }
 }

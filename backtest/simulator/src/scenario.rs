@@ -1,13 +1,13 @@
-//! What happens to a world, as a function of the seed and the minute alone.
+//! What happens to a cluster, as a function of the seed and the minute alone.
 
 use std::str::FromStr;
 
 use serde::Serialize;
 use tidemark_policy::node::Load;
 
-use super::world::{Demand, World};
+use crate::setup::{ClusterSetup, Demand};
 
-pub(super) const DAY_MINUTES: usize = 1440;
+pub(crate) const DAY_MINUTES: usize = 1440;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -47,8 +47,8 @@ enum Draw {
     Node,
 }
 
-pub(super) struct Script<'a> {
-    world: &'a World,
+pub(crate) struct Script<'a> {
+    setup: &'a ClusterSetup,
     scenario: Scenario,
     seed: u64,
     /// Each tenant's place in a shuffle. Incidents strike the first.
@@ -56,9 +56,9 @@ pub(super) struct Script<'a> {
 }
 
 impl<'a> Script<'a> {
-    pub fn new(world: &'a World, scenario: Scenario, seed: u64) -> Self {
-        let mut script = Self { world, scenario, seed, places: Vec::new() };
-        let mut places: Vec<usize> = (0..world.workloads.len()).collect();
+    pub fn new(setup: &'a ClusterSetup, scenario: Scenario, seed: u64) -> Self {
+        let mut script = Self { setup, scenario, seed, places: Vec::new() };
+        let mut places: Vec<usize> = (0..setup.workloads.len()).collect();
         script.random(Draw::Order, 0, 0).shuffle(&mut places);
         script.places = places;
         script
@@ -72,14 +72,14 @@ impl<'a> Script<'a> {
     /// How many minutes old the incident is, if `scenario` has one of that length going on. They come every
     /// other day, at any hour, and not during the warm-up: the first is a surprise.
     fn incident(&self, scenario: Scenario, minute: usize, length: usize) -> Option<usize> {
-        let since = minute.checked_sub(5 * self.world.warm_up_slots).filter(|_| scenario == self.scenario)?;
+        let since = minute.checked_sub(5 * self.setup.warm_up_slots).filter(|_| scenario == self.scenario)?;
         let start = self.random(Draw::Incident, 0, since / (2 * DAY_MINUTES)).usize(..DAY_MINUTES - length);
         (since % (2 * DAY_MINUTES)).checked_sub(start).filter(|age| *age < length)
     }
 
     /// What a tenant needs.
     pub fn demand(&self, tenant: usize, minute: usize) -> Demand {
-        let workload = &self.world.workloads[tenant];
+        let workload = &self.setup.workloads[tenant];
         let usual = workload.slots[minute / 5];
         match self.incident(Scenario::Burst, minute, 75) {
             Some(age) if 3 * self.places[tenant] < self.places.len() => {
@@ -97,12 +97,12 @@ impl<'a> Script<'a> {
     /// The Pods that it asks for beyond its need. They do no work.
     pub fn surplus(&self, tenant: usize, minute: usize) -> usize {
         let runs_away = self.places[tenant] == 0 && self.incident(Scenario::Runaway, minute, 360).is_some();
-        if runs_away { 10 * self.world.nodes } else { 0 }
+        if runs_away { 10 * self.setup.nodes } else { 0 }
     }
 
     /// The first so many nodes are down.
     pub fn failed_nodes(&self, minute: usize) -> usize {
-        self.incident(Scenario::NodeFailure, minute, 120).map_or(0, |_| self.world.nodes.div_ceil(5))
+        self.incident(Scenario::NodeFailure, minute, 120).map_or(0, |_| self.setup.nodes.div_ceil(5))
     }
 
     /// Once a day.

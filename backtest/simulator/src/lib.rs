@@ -3,9 +3,10 @@
 mod cluster;
 mod rivals;
 mod scenario;
+mod setup;
+mod strategy;
 mod summary;
 mod tidemark;
-mod world;
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,49 +14,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tidemark_features::PerResource;
 
 pub use self::cluster::Outcome;
-use self::cluster::{Cluster, Manager};
 pub use self::rivals::Split;
 pub use self::scenario::Scenario;
-use self::scenario::Script;
+pub use self::setup::{ClusterSetup, Demand, MAX_DAYS, MAX_TENANTS, Workload};
+pub use self::strategy::Strategy;
 pub use self::summary::{Comparison, Entry, Spread, Standings};
-pub use self::world::{Demand, MAX_DAYS, MAX_TENANTS, Workload, World};
-
-/// A way to run a cluster, with its settings.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Strategy {
-    /// Quotas that never change, adding up to this multiple of the cluster.
-    Static(Split, f64),
-    /// A ceiling on each container, which every Pod here is under: first come, first served.
-    LimitRange,
-    Queues {
-        weights: Split,
-        reclaim: bool,
-    },
-    /// A quota that follows refused Pods, with this much to spare.
-    Reactive(f64),
-    Fixed(PerResource<f64>),
-    Tidemark {
-        caps: PerResource<f64>,
-    },
-}
-
-impl Strategy {
-    fn manager(self, world: &World) -> Box<dyn Manager> {
-        match self {
-            Self::Static(split, total) => Box::new(rivals::Static::new(world, split, total)),
-            Self::LimitRange => Box::new(rivals::Fixed(PerResource::from_fn(|_| 1.0))),
-            Self::Queues { weights, reclaim } => Box::new(rivals::Queues::new(world, weights, reclaim)),
-            Self::Reactive(spare) => Box::new(rivals::Reactive(spare)),
-            Self::Fixed(ratios) => Box::new(rivals::Fixed(ratios)),
-            Self::Tidemark { caps } => Box::new(tidemark::Tidemark::new(world, caps)),
-        }
-    }
-
-    /// The same arguments always give the same outcome, and every strategy meets the same events.
-    pub fn run(self, world: &World, scenario: Scenario, seed: u64) -> Outcome {
-        Cluster::new(world, Script::new(world, scenario, seed)).run(&mut *self.manager(world))
-    }
-}
 
 /// Each rival's settings, of which the best is shown.
 fn rivals() -> [Vec<Strategy>; 4] {
@@ -74,9 +37,9 @@ fn rivals() -> [Vec<Strategy>; 4] {
     ]
 }
 
-fn standings(world: &World, scenario: Scenario, seeds: u64, caps: PerResource<f64>) -> Standings {
+fn standings(setup: &ClusterSetup, scenario: Scenario, seeds: u64, caps: PerResource<f64>) -> Standings {
     let entry = |strategy: Strategy| {
-        Entry::new(strategy, &(1..=seeds).map(|seed| strategy.run(world, scenario, seed)).collect::<Vec<_>>())
+        Entry::new(strategy, &(1..=seeds).map(|seed| strategy.run(setup, scenario, seed)).collect::<Vec<_>>())
     };
     let busiest = |settings: Vec<Strategy>| {
         let used = |entry: &Entry| entry.cpu_utilization.mean + entry.memory_utilization.mean;
@@ -100,7 +63,7 @@ fn standings(world: &World, scenario: Scenario, seeds: u64, caps: PerResource<f6
 
 /// Runs every strategy in each scenario, with the seeds 1 to `seeds`. Calls `done` after each scenario.
 pub fn compare(
-    world: &World,
+    setup: &ClusterSetup,
     scenarios: &[Scenario],
     seeds: u64,
     caps: PerResource<f64>,
@@ -109,7 +72,7 @@ pub fn compare(
     let next = AtomicUsize::new(0);
     let work = || {
         let taken = std::iter::from_fn(|| scenarios.get(next.fetch_add(1, Ordering::Relaxed)));
-        taken.map(|scenario| standings(world, *scenario, seeds, caps)).inspect(|_| done()).collect::<Vec<_>>()
+        taken.map(|scenario| standings(setup, *scenario, seeds, caps)).inspect(|_| done()).collect::<Vec<_>>()
     };
     let mut all: Vec<Standings> = std::thread::scope(|scope| {
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(scenarios.len());
@@ -118,5 +81,5 @@ pub fn compare(
         joined.flat_map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
     });
     all.sort_by_key(|standings| standings.scenario);
-    Comparison::new(world, seeds, caps, all)
+    Comparison::new(setup, seeds, caps, all)
 }

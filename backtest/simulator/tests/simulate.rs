@@ -1,15 +1,15 @@
-//! What the simulator must get right, on worlds small enough to work out by hand.
+//! What the simulator must get right, on clusters small enough to work out by hand.
 
-use tidemark_backtest::simulate::{Demand, Scenario, Split, Strategy, Workload, World};
 use tidemark_backtest::tenants;
 use tidemark_features::{DAY, GIB, PerResource};
+use tidemark_simulator::{ClusterSetup, Demand, Scenario, Split, Strategy, Workload};
 
 fn pair(cpu: f64, memory: f64) -> PerResource<f64> {
     PerResource { cpu, memory }
 }
 
 /// Two nodes of 10 cores and 10Gi. Each tenant asks for Pods of 1 core and 1Gi, and uses a share of that.
-fn world(days: i64, warm_up_days: i64, tenants: &[(usize, f64)]) -> World {
+fn setup(days: i64, warm_up_days: i64, tenants: &[(usize, f64)]) -> ClusterSetup {
     let workload = |(at, (replicas, share)): (usize, &(usize, f64))| Workload {
         name: at.to_string(),
         pod: pair(1.0, GIB),
@@ -17,38 +17,43 @@ fn world(days: i64, warm_up_days: i64, tenants: &[(usize, f64)]) -> World {
         max: pair(100.0, 100.0 * GIB),
     };
     let workloads = tenants.iter().enumerate().map(workload).collect();
-    World { nodes: 2, node: pair(10.0, 10.0 * GIB), workloads, warm_up_slots: (warm_up_days * DAY) as usize }
+    ClusterSetup {
+        nodes: 2,
+        node: pair(10.0, 10.0 * GIB),
+        workloads,
+        warm_up_slots: (warm_up_days * DAY) as usize,
+    }
 }
 
 const TIDEMARK: Strategy = Strategy::Tidemark { caps: PerResource { cpu: 2.0, memory: 1.3 } };
 
 #[test]
 fn a_static_split_refuses_what_queues_lend() {
-    let world = world(1, 0, &[(16, 0.5), (2, 0.5)]);
-    let split = Strategy::Static(Split::Equal, 1.0).run(&world, Scenario::Steady, 1);
+    let setup = setup(1, 0, &[(16, 0.5), (2, 0.5)]);
+    let split = Strategy::Static(Split::Equal, 1.0).run(&setup, Scenario::Steady, 1);
     assert_eq!(split.pods, [(10, 10), (2, 2)]);
     assert!((split.refused_minutes as f64 / 1440.0 - 6.0).abs() < 0.1, "{split:?}");
     assert!(
         (split.utilization.cpu - 0.3).abs() < 0.03 && (split.least_served - 0.625).abs() < 0.01,
         "{split:?}"
     );
-    let queues = Strategy::Queues { weights: Split::Equal, reclaim: true }.run(&world, Scenario::Steady, 1);
+    let queues = Strategy::Queues { weights: Split::Equal, reclaim: true }.run(&setup, Scenario::Steady, 1);
     assert_eq!(queues.pods, [(16, 16), (2, 2)]);
 }
 
 #[test]
 fn tidemark_packs_the_idle_and_not_the_busy_whom_a_fixed_ratio_gets_killed() {
-    let idle = TIDEMARK.run(&world(4, 3, &[(15, 0.1), (15, 0.1)]), Scenario::Steady, 1);
+    let idle = TIDEMARK.run(&setup(4, 3, &[(15, 0.1), (15, 0.1)]), Scenario::Steady, 1);
     assert!(idle.packed > 1.15 && idle.oom_kills == 0, "{idle:?}");
-    let busy = world(4, 3, &[(15, 0.85), (15, 0.85)]);
+    let busy = setup(4, 3, &[(15, 0.85), (15, 0.85)]);
     assert_eq!(TIDEMARK.run(&busy, Scenario::Steady, 1).oom_kills, 0);
     assert!(Strategy::Fixed(pair(2.0, 1.3)).run(&busy, Scenario::Steady, 1).oom_kills > 100);
 }
 
 #[test]
 fn a_seed_repeats_itself_and_every_scenario_leaves_a_mark() {
-    let world = world(1, 0, &[(9, 0.3), (9, 0.3)]);
-    let run = |scenario, seed| Strategy::LimitRange.run(&world, scenario, seed);
+    let setup = setup(1, 0, &[(9, 0.3), (9, 0.3)]);
+    let run = |scenario, seed| Strategy::LimitRange.run(&setup, scenario, seed);
     for scenario in Scenario::ALL {
         assert_eq!(run(scenario, 1), run(scenario, 1));
         assert_ne!(run(scenario, 1), run(scenario, 2));
@@ -62,8 +67,8 @@ fn a_seed_repeats_itself_and_every_scenario_leaves_a_mark() {
 
 #[test]
 fn a_history_becomes_a_cluster_at_the_stated_load_unless_it_is_too_short() {
-    let world = World::new(&tenants::history(1, 5, 4 * DAY), 4, 0.5).unwrap();
-    let packed = Strategy::LimitRange.run(&world, Scenario::Steady, 1).packed;
+    let setup = ClusterSetup::new(&tenants::history(1, 5, 4 * DAY), 4, 0.5).unwrap();
+    let packed = Strategy::LimitRange.run(&setup, Scenario::Steady, 1).packed;
     assert!((packed - 0.5).abs() < 0.03, "{packed}");
-    assert!(World::new(&tenants::history(1, 5, DAY), 4, 0.5).unwrap_err().contains("spans 1.0 days"));
+    assert!(ClusterSetup::new(&tenants::history(1, 5, DAY), 4, 0.5).unwrap_err().contains("spans 1.0 days"));
 }

@@ -1,13 +1,14 @@
-//! Runs summed up over their seeds, and as text.
-
-use std::fmt;
+//! Runs summed up over their seeds.
 
 use serde::Serialize;
-use tidemark_features::{DAY, PerResource, Resource};
+use tidemark_features::{DAY, PerResource};
 use tidemark_policy::node::Load;
 
-use super::{Outcome, Scenario, Split, Strategy, World};
-use crate::table::columns;
+use crate::cluster::Outcome;
+use crate::rivals::Split;
+use crate::scenario::Scenario;
+use crate::setup::ClusterSetup;
+use crate::strategy::Strategy;
 
 /// Over the seeds.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -15,12 +16,6 @@ pub struct Spread {
     pub mean: f64,
     /// The sample standard deviation; 0 for one seed.
     pub deviation: f64,
-}
-
-impl Spread {
-    fn show(self, factor: f64, decimals: usize) -> String {
-        format!("{:.decimals$} ±{:.decimals$}", factor * self.mean, factor * self.deviation)
-    }
 }
 
 /// One strategy in one scenario. [`Outcome`] explains the figures.
@@ -56,7 +51,7 @@ fn describe(strategy: Strategy) -> (&'static str, String) {
 }
 
 impl Entry {
-    pub(super) fn new(strategy: Strategy, runs: &[Outcome]) -> Self {
+    pub(crate) fn new(strategy: Strategy, runs: &[Outcome]) -> Self {
         let spread = |figure: fn(&Outcome) -> f64| {
             let mean = runs.iter().map(figure).sum::<f64>() / runs.len() as f64;
             let squares: f64 = runs.iter().map(|run| (figure(run) - mean).powi(2)).sum();
@@ -79,21 +74,6 @@ impl Entry {
             least_served: spread(|run| run.least_served),
         }
     }
-
-    fn row(&self) -> Vec<String> {
-        vec![
-            self.strategy.into(),
-            self.settings.clone(),
-            self.cpu_utilization.show(100.0, 1),
-            self.memory_utilization.show(100.0, 1),
-            self.packed.show(100.0, 0),
-            self.oom_kills.show(1.0, 0),
-            self.evictions.show(1.0, 0),
-            self.refused_pod_minutes.show(0.001, 0),
-            self.wait_minutes.show(1.0, 1),
-            self.least_served.show(100.0, 0),
-        ]
-    }
 }
 
 /// One scenario. A change is relative, and absent where the rival's figure is 0.
@@ -108,7 +88,7 @@ pub struct Standings {
 }
 
 impl Standings {
-    pub(super) fn new(scenario: Scenario, mut strategies: Vec<Entry>, fixed: Entry, ours: Entry) -> Self {
+    pub(crate) fn new(scenario: Scenario, mut strategies: Vec<Entry>, fixed: Entry, ours: Entry) -> Self {
         let change =
             |ours: Spread, theirs: Spread| (theirs.mean > 0.0).then(|| ours.mean / theirs.mean - 1.0);
         let utilization_against_static = PerResource {
@@ -135,56 +115,21 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    pub(super) fn new(world: &World, seeds: u64, caps: PerResource<f64>, scenarios: Vec<Standings>) -> Self {
-        let days = (world.slots() - world.warm_up_slots) as f64 / DAY as f64;
+    pub(crate) fn new(
+        setup: &ClusterSetup,
+        seeds: u64,
+        caps: PerResource<f64>,
+        scenarios: Vec<Standings>,
+    ) -> Self {
+        let days = (setup.slots() - setup.warm_up_slots) as f64 / DAY as f64;
         Self {
-            tenants: world.workloads.len(),
-            nodes: world.nodes,
-            node_size: world.node,
+            tenants: setup.workloads.len(),
+            nodes: setup.nodes,
+            node_size: setup.node,
             days,
             seeds,
             caps,
             scenarios,
         }
-    }
-}
-
-impl fmt::Display for Comparison {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const HEADER: [&str; 10] = [
-            "strategy",
-            "best settings",
-            "CPU %",
-            "memory %",
-            "packed %",
-            "OOM kills",
-            "evictions",
-            "refused",
-            "wait",
-            "least %",
-        ];
-        let Self { tenants, nodes, days, seeds, .. } = self;
-        let [cpu, memory] = Resource::ALL.map(|r| r.show(self.node_size[r]));
-        writeln!(
-            f,
-            "{tenants} tenants on {nodes} nodes of {cpu} cores and {memory}, for {days:.0} days. Mean ± deviation over {seeds} seeds."
-        )?;
-        let percent = |change: f64| format!("{:+.1}%", (1000.0 * change).round() / 10.0 + 0.0);
-        for standings in &self.scenarios {
-            let table = columns(&HEADER, 2, standings.strategies.iter().map(Entry::row));
-            let [cpu, memory] = Resource::ALL
-                .map(|r| standings.utilization_against_static[r].map_or("unknown".into(), percent));
-            let kills = standings
-                .oom_kills_against_fixed
-                .map_or("The fixed ratio has no OOM kills to reduce".into(), |change| {
-                    format!("Against the fixed ratio: OOM kills {}", percent(change))
-                });
-            let name = standings.scenario.name();
-            writeln!(f, "\n{name}\n{table}\nAgainst the static split: CPU {cpu}, memory {memory}. {kills}.")?;
-        }
-        f.write_str(
-            "\npacked: declared requests that run, over capacity. refused: thousands of Pod-minutes.\n\
-             wait: minutes from need to a scheduled Pod. least: of its need, what the worst-served tenant got.\n",
-        )
     }
 }

@@ -1,0 +1,46 @@
+//! The ways to run a cluster.
+
+use tidemark_features::PerResource;
+
+use crate::cluster::{Cluster, Manager, Outcome};
+use crate::rivals::{self, Split};
+use crate::scenario::{Scenario, Script};
+use crate::setup::ClusterSetup;
+use crate::tidemark;
+
+/// A way to run a cluster, with its settings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Strategy {
+    /// Quotas that never change, adding up to this multiple of the cluster.
+    Static(Split, f64),
+    /// A ceiling on each container, which every Pod here is under: first come, first served.
+    LimitRange,
+    Queues {
+        weights: Split,
+        reclaim: bool,
+    },
+    /// A quota that follows refused Pods, with this much to spare.
+    Reactive(f64),
+    Fixed(PerResource<f64>),
+    Tidemark {
+        caps: PerResource<f64>,
+    },
+}
+
+impl Strategy {
+    fn manager(self, setup: &ClusterSetup) -> Box<dyn Manager> {
+        match self {
+            Self::Static(split, total) => Box::new(rivals::Static::new(setup, split, total)),
+            Self::LimitRange => Box::new(rivals::Fixed(PerResource::from_fn(|_| 1.0))),
+            Self::Queues { weights, reclaim } => Box::new(rivals::Queues::new(setup, weights, reclaim)),
+            Self::Reactive(spare) => Box::new(rivals::Reactive(spare)),
+            Self::Fixed(ratios) => Box::new(rivals::Fixed(ratios)),
+            Self::Tidemark { caps } => Box::new(tidemark::Tidemark::new(setup, caps)),
+        }
+    }
+
+    /// The same arguments always give the same outcome, and every strategy meets the same events.
+    pub fn run(self, setup: &ClusterSetup, scenario: Scenario, seed: u64) -> Outcome {
+        Cluster::new(setup, Script::new(setup, scenario, seed)).run(&mut *self.manager(setup))
+    }
+}
