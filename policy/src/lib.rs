@@ -3,7 +3,6 @@
 
 pub mod edit;
 pub mod exempt;
-pub mod fair_share;
 pub mod grant;
 pub mod node;
 pub mod peaks;

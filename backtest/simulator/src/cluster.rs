@@ -34,7 +34,8 @@ pub(crate) struct Pod {
     pub since: usize,
     /// It replaces one that was evicted.
     pub moved: bool,
-    outdated: bool,
+    /// A rollout is replacing it.
+    pub outdated: bool,
     skew: f64,
 }
 
@@ -64,9 +65,13 @@ impl Tenant {
         self.pods.iter().filter(|pod| pod.node.is_some())
     }
 
+    pub fn is_rolling(&self) -> bool {
+        self.pods.first().is_some_and(|pod| pod.outdated)
+    }
+
     /// The Pods that it should have now.
     pub fn asked(&self) -> usize {
-        self.replicas + if self.pods.first().is_some_and(|pod| pod.outdated) { self.surge() } else { 0 }
+        self.replicas + if self.is_rolling() { self.surge() } else { 0 }
     }
 }
 

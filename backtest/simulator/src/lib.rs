@@ -1,6 +1,7 @@
 //! Tidemark and its rivals on the same simulated cluster. docs/simulation.md states the assumptions.
 
 mod cluster;
+mod recording;
 mod rivals;
 mod scenario;
 mod setup;
@@ -14,11 +15,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tidemark_features::PerResource;
 
 pub use self::cluster::Outcome;
+pub use self::recording::{RecordedMinute, RecordedPod, RecordedTenant, record};
 pub use self::rivals::Split;
 pub use self::scenario::Scenario;
 pub use self::setup::{ClusterSetup, Demand, MAX_DAYS, MAX_TENANTS, Workload};
 pub use self::strategy::Strategy;
 pub use self::summary::{Comparison, Entry, Spread, Standings};
+pub use self::tidemark::quotas::QuotaTerms;
 
 /// Each rival's settings, of which the best is shown.
 fn rivals() -> [Vec<Strategy>; 4] {

@@ -1,8 +1,8 @@
 //! The other ways to share a cluster. Where one needs to know demand, it is told the whole run's mean.
 
 use tidemark_features::{PerResource, Resource};
-use tidemark_policy::fair_share::{Claim, share};
 use tidemark_policy::node::{Load, scaled, sum};
+use tidemark_policy::quota::fair_share::{ResourceClaim, share};
 
 use crate::cluster::{Cluster, Manager, fits};
 use crate::setup::ClusterSetup;
@@ -68,7 +68,13 @@ impl Manager for Queues {
         let shares = PerResource::from_fn(|r| {
             let claim = |at: usize| {
                 let asked = self.basis.0[at] as f64 * setup.workloads[at].pod[r];
-                Claim { weight: self.weights[at][r], quota: asked, need: asked, scheduled: 0.0, surge: 0.0 }
+                ResourceClaim {
+                    weight: self.weights[at][r],
+                    quota: asked,
+                    need: asked,
+                    scheduled: 0.0,
+                    surge: 0.0,
+                }
             };
             share(up as f64 * setup.node[r], &(0..self.weights.len()).map(claim).collect::<Vec<_>>())
         });

@@ -35,7 +35,7 @@ impl Strategy {
             Self::Queues { weights, reclaim } => Box::new(rivals::Queues::new(setup, weights, reclaim)),
             Self::Reactive(spare) => Box::new(rivals::Reactive(spare)),
             Self::Fixed(ratios) => Box::new(rivals::Fixed(ratios)),
-            Self::Tidemark { caps } => Box::new(tidemark::Tidemark::new(setup, caps)),
+            Self::Tidemark { caps } => Box::new(tidemark::Tidemark::new(setup, caps, Default::default())),
         }
     }
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use kube::Client;
 use parking_lot::RwLock;
-use tidemark_cluster::crd::QuotaForecastStatus;
 use tidemark_cluster::events::EventWriter;
 use tidemark_cluster::index::Index;
 use tidemark_cluster::lease::Leadership;
@@ -62,13 +61,10 @@ pub struct Hooks {
     pub usage: Vec<UsageSource>,
     /// Add signals to a namespace's sample before it is learned.
     pub sample: Vec<SampleHook>,
-    /// Add to a namespace's QuotaForecast before it is written.
-    pub status: Vec<StatusHook>,
 }
 
 pub type UsageSource = Box<dyn Fn(i64) -> Option<Measurement> + Send + Sync>;
 pub type SampleHook = Box<dyn Fn(&Index, &str, Option<&Measurement>, &mut Reading) + Send + Sync>;
-pub type StatusHook = Box<dyn Fn(&Index, &str, &mut QuotaForecastStatus) + Send + Sync>;
 
 impl Context {
     /// Stores state with the model. What fails to get there is made again from the next sample.

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tidemark_cluster::crd::{Condition, Eligibility, QuotaForecastStatus};
 use tidemark_cluster::index::Index;
 use tidemark_cluster::oversell;
+use tidemark_cluster::slim::Policy;
 use tidemark_features::{PerResource, Reading, Resource, Signal};
 use tidemark_policy::exempt::Exemption;
 
@@ -30,7 +30,8 @@ pub(crate) struct Split {
 
 impl Split {
     pub fn of(index: &Index, name: &str, measurement: Option<&Measurement>) -> Self {
-        let (mut split, mut judged) = (Self::default(), HashMap::new());
+        let mut split = Self::default();
+        let mut judged = HashMap::new();
         let Some(namespace) = index.namespace(name) else { return split };
         for (pod_name, pod) in namespace.pods.iter().filter(|(_, pod)| pod.is_active()) {
             let judge = || oversell::exemptions(index, name, pod_name, pod);
@@ -65,7 +66,7 @@ impl Split {
         split
     }
 
-    fn describe(&self, status: &mut QuotaForecastStatus) {
+    pub fn describe(&self, status: &mut QuotaForecastStatus) {
         [status.cpu.oversell, status.memory.oversell] = Resource::ALL.map(|resource| {
             let exempt = self.exempt[resource].iter().filter(|(_, amount)| **amount > 0.0);
             let all = self.eligible[resource] + self.exempt[resource].values().sum::<f64>();
@@ -104,21 +105,26 @@ pub(crate) fn install(context: &Context) {
     hooks.sample.push(Box::new(|index, name, measurement, reading| {
         Split::of(index, name, measurement).add_to(reading)
     }));
+}
 
-    // A status is made several times a second, and most namespaces have not changed.
-    let splits = Mutex::new(HashMap::<String, (_, Split)>::new());
-    hooks.status.push(Box::new(move |index, name, status| {
-        let mut splits = splits.lock();
-        let policy = index.policy_for(name).map(|policy| (policy.name.clone(), policy.spec.oversell.clone()));
-        let basis = (index.namespace(name).map(|namespace| namespace.revision), policy);
-        if splits.get(name).is_none_or(|(known, _)| *known != basis) {
-            if splits.len() > 2 * index.namespaces().len() {
-                splits.retain(|name, _| index.namespace(name).is_some());
-            }
-            splits.insert(name.to_owned(), (basis, Split::of(index, name, None)));
+/// A namespace's split, which is made again only after a change. A status is made several times a
+/// second, and most namespaces have not changed.
+#[derive(Default)]
+pub(crate) struct CachedSplit {
+    revision: Option<u64>,
+    policy: Option<Arc<Policy>>,
+    split: Split,
+}
+
+impl CachedSplit {
+    pub fn get(&mut self, index: &Index, name: &str) -> &Split {
+        let revision = index.namespace(name).map(|namespace| namespace.revision);
+        let policy = index.policy_for(name);
+        if self.revision != revision || self.policy.as_ref().map(Arc::as_ptr) != policy.map(Arc::as_ptr) {
+            *self = Self { revision, policy: policy.cloned(), split: Split::of(index, name, None) };
         }
-        splits[name].1.describe(status);
-    }));
+        &self.split
+    }
 }
 
 #[cfg(test)]

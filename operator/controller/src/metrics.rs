@@ -14,6 +14,7 @@ use tidemark_cluster::lease::Leadership;
 use tidemark_cluster::slim::{Name, Owner};
 use tidemark_cluster::watch::SharedIndex;
 use tidemark_features::{Quantity, Resource};
+use tidemark_policy::quota::Reason;
 
 use crate::totals::{NamespaceTotals, Totals, add, totals};
 
@@ -147,7 +148,7 @@ impl Collector for Tenants {
                 let reason = decided
                     .reason
                     .as_deref()
-                    .filter(|reason| held_back && crate::quota::LIMITS.contains(reason));
+                    .filter(|reason| held_back && Reason::LIMITING.iter().any(|it| it.code() == *reason));
                 limited.extend(reason.map(|reason| (with("reason", reason), 1.0)));
             }
         }

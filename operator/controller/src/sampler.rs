@@ -145,7 +145,7 @@ impl Sampler {
 
     fn sample(&self, name: Name, measurement: Option<&Measurement>) -> Option<Sample> {
         let Context { index, plan, hooks, settings, .. } = &self.context;
-        let lines = plan.borrow().namespaces.get(&name).map(|planned| planned.lines).unwrap_or_default();
+        let lines = plan.borrow().namespaces.get(&name).map(|planned| planned.decisions).unwrap_or_default();
         let (now, hooks, index) = (jiff::Timestamp::now(), hooks.read(), index.read());
         let namespace = index.namespace(&name)?;
         // It may have been deleted and made again while the source was answering.
@@ -187,8 +187,8 @@ pub(crate) async fn share_decisions(context: Context) {
                 plan.namespaces.get(&outlook.name).filter(|it| outlook.uid.as_ref() == Some(&it.uid));
             let decided = PerResource::from_fn(|resource| {
                 let (line, (ratio, ratio_reason)) =
-                    (planned?.lines[resource]?, planned?.ratios[resource].clone());
-                let quota_reason = Reason { code: line.cause.code().into(), text: line.cause.to_string() };
+                    (planned?.decisions[resource]?, planned?.ratios[resource].clone());
+                let quota_reason = Reason { code: line.reason.code().into(), text: line.reason.to_string() };
                 Some(Decided { quota: line.quota.to_f64(), quota_reason, ratio, ratio_reason })
             });
             let same = decided.iter().all(|(resource, decided)| decided.as_ref() == entry.decided(resource));

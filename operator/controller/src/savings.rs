@@ -25,7 +25,7 @@ pub(crate) async fn run(context: Context) {
         let Some(hours) = elapsed.map(|seconds| seconds / 3600.0) else { continue };
         let (snapshot, now) = (context.predictor.snapshot(), tidemark_cluster::now());
         let one = |name: &Name| {
-            let (index, census) = (context.index.read(), &plan.namespaces[name].census);
+            let (index, census) = (context.index.read(), &plan.namespaces[name].totals);
             let used = measurement.as_ref().and_then(|it| it.pods.total(name, index.namespace(name)?, now));
             let split = Split::of(&index, name, None);
             let amounts = PerResource::from_fn(|r| Amounts {

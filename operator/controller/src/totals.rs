@@ -8,6 +8,7 @@ use tidemark_cluster::index::{Happening, Namespace};
 use tidemark_cluster::slim::{Kind, Owner, Phase, Shape};
 use tidemark_features::{PerResource, Reading, Resource, Signal};
 use tidemark_policy::pod::{Amounts, Qos};
+use tidemark_policy::quota::RequestTotals;
 pub use waiting::{Obstacle, Waiting};
 
 pub type Totals = PerResource<f64>;
@@ -60,7 +61,7 @@ pub struct NamespaceTotals {
 impl NamespaceTotals {
     /// A Pod is stuck once it has been unschedulable for `patience` seconds.
     pub fn of(namespace: &Namespace, now: i64, patience: i64) -> Self {
-        let mut census = Self::default();
+        let mut counted = Self::default();
         let (mut families, mut roots) = (HashMap::<&Owner, Family>::new(), HashMap::<&Owner, u32>::new());
         let defaults = namespace.container_defaults();
         // Exact sums: in floating point, ten Pods of 100m would not make a core.
@@ -69,7 +70,7 @@ impl NamespaceTotals {
         for (name, pod) in namespace.pods.iter().filter(|(_, pod)| pod.is_charged(now)) {
             grow(&mut admitted, pod.shape.admitted);
             if pod.is_terminating() {
-                add(&mut census.terminating, totals(pod.shape.declared), 1);
+                add(&mut counted.terminating, totals(pod.shape.declared), 1);
                 continue;
             }
             grow(&mut declared, pod.shape.declared);
@@ -77,8 +78,8 @@ impl NamespaceTotals {
                 grow(&mut scheduled, pod.shape.admitted);
             }
             if pod.unschedulable_since.is_some_and(|since| now - since >= patience) {
-                add(&mut census.stuck, totals(pod.shape.declared), 1);
-                census.stuck_pods += 1;
+                add(&mut counted.stuck, totals(pod.shape.declared), 1);
+                counted.stuck_pods += 1;
             }
             if let Some(owner) = &pod.traits.owner {
                 let family = families.entry(owner).or_default();
@@ -92,11 +93,11 @@ impl NamespaceTotals {
                 if pod.shape.spec.lacks_request(resource) && !pod.traits.mirror {
                     let own = || Owner { kind: "Pod".into(), name: name.to_string() };
                     let root = pod.traits.owner.as_ref().map(|owner| namespace.root(owner).clone());
-                    census.without_requests[resource].push(root.unwrap_or_else(own));
+                    counted.without_requests[resource].push(root.unwrap_or_else(own));
                 }
             }
         }
-        [census.declared, census.admitted, census.scheduled] = [declared, admitted, scheduled].map(totals);
+        [counted.declared, counted.admitted, counted.scheduled] = [declared, admitted, scheduled].map(totals);
 
         // A Deployment's Pods belong to its ReplicaSets, and may have gained a sidecar on admission.
         let (mut sizes, mut asked) = (HashMap::<&Owner, Totals>::new(), HashMap::<&Owner, u32>::new());
@@ -121,59 +122,66 @@ impl NamespaceTotals {
             raise(&mut size, totals(template.requests()), 1);
 
             let surging = asked.get(&owner).map_or(0, |asked| asked.saturating_sub(workload.replicas));
-            raise(&mut census.surge, size, workload.surge.of(workload.replicas).saturating_sub(surging));
+            raise(&mut counted.surge, size, workload.surge.of(workload.replicas).saturating_sub(surging));
             let on_nodes = roots.get(&owner).copied().unwrap_or(0).min(workload.replicas);
-            raise(&mut census.scheduled_surge, size, workload.surge.of(on_nodes));
+            raise(&mut counted.scheduled_surge, size, workload.surge.of(on_nodes));
 
             let family = families.get(&owner).copied().unwrap_or_default();
             let missing = workload.replicas.saturating_sub(family.active);
             if missing > 0 && kind != Kind::Deployment {
                 let sibling = family.newest.map(|(_, shape)| shape);
                 for resource in Resource::ALL.into_iter().filter(|r| template.lacks_request(*r)) {
-                    census.without_requests[resource].push(namespace.root(&owner).clone());
+                    counted.without_requests[resource].push(namespace.root(&owner).clone());
                 }
-                census
+                counted
                     .waiting
                     .push(Waiting::new(namespace, owner, workload, missing, &template, sibling, now));
             }
         }
-        census.waiting.extend(Waiting::of_unknown_kinds(namespace, now));
-        for waiting in census.waiting.iter().filter(|waiting| waiting.is_demand) {
-            add(&mut census.refused, waiting.size, waiting.pods);
+        counted.waiting.extend(Waiting::of_unknown_kinds(namespace, now));
+        for waiting in counted.waiting.iter().filter(|waiting| waiting.is_demand) {
+            add(&mut counted.refused, waiting.size, waiting.pods);
         }
         for resource in Resource::ALL {
-            census.without_requests[resource].sort_unstable();
-            census.without_requests[resource].dedup();
+            counted.without_requests[resource].sort_unstable();
+            counted.without_requests[resource].dedup();
         }
-        census
+        counted
     }
 
     pub fn demand(&self, resource: Resource) -> f64 {
         self.declared[resource] + self.refused[resource]
     }
 
-    /// How far its Pods have been shrunk.
-    pub fn ratio(&self, resource: Resource) -> f64 {
-        let (declared, admitted) =
-            (self.declared[resource] + self.terminating[resource], self.admitted[resource]);
-        if admitted > 0.0 { (declared / admitted).max(1.0) } else { 1.0 }
+    /// What the quota planner takes from these totals.
+    pub fn requests(&self, resource: Resource) -> RequestTotals {
+        RequestTotals {
+            declared: Some(self.declared[resource]),
+            terminating: self.terminating[resource],
+            refused: self.refused[resource],
+            admitted: self.admitted[resource],
+            scheduled: self.scheduled[resource],
+            stuck: self.stuck[resource],
+            surge: self.surge[resource],
+            scheduled_surge: self.scheduled_surge[resource],
+        }
     }
 }
 
 /// Every signal that comes from the Kubernetes objects. Refused demand is clipped to `wall`.
 pub fn reading(
     namespace: &Namespace,
-    census: &NamespaceTotals,
+    counted: &NamespaceTotals,
     wall: PerResource<Option<f64>>,
     now: i64,
 ) -> Reading {
     let mut reading = Reading::default();
     let pods = || namespace.pods.values().filter(|pod| pod.phase != Phase::Finished);
     for resource in Resource::ALL {
-        let declared = census.declared[resource];
+        let declared = counted.declared[resource];
         let room = wall[resource].map_or(f64::INFINITY, |wall| (wall - declared).max(0.0));
         reading.set(Signal::requests(resource), declared);
-        reading.set(Signal::refused(resource), census.refused[resource].min(room));
+        reading.set(Signal::refused(resource), counted.refused[resource].min(room));
         let limits = pods().fold(0.0, |sum, pod| sum + pod.shape.limits[resource].to_f64());
         reading.set(Signal::limits(resource), limits);
     }

@@ -1,10 +1,26 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use tidemark_features::Resource;
+
+use super::pacing::wall;
 use super::*;
+use crate::risk::Risk;
 
 fn warm(usage_bound: f64) -> Inputs {
-    Inputs { usage_bound: Some(usage_bound), warm: true, ..Inputs::default() }
+    let forecast = ForecastInputs { usage_bound: Some(usage_bound), warm: true, ..ForecastInputs::default() };
+    Inputs { forecast, ..Inputs::default() }
+}
+
+/// A bound on usage of 20 cores, and whatever `change` adds.
+fn with(change: impl FnOnce(&mut Inputs)) -> Inputs {
+    let mut inputs = warm(20.0);
+    change(&mut inputs);
+    inputs
+}
+
+fn declaring(declared: f64) -> RequestTotals {
+    RequestTotals { declared: Some(declared), ..RequestTotals::default() }
 }
 
 fn at(quota: f64) -> State {
@@ -12,7 +28,10 @@ fn at(quota: f64) -> State {
 }
 
 fn cpu(inputs: Inputs, state: &mut State, now: i64) -> (f64, Reason) {
+    let alone = Participant { inputs, state: &mut state.clone(), budget: None, only_proposed: false };
+    let planned = plan(Resource::Cpu, &mut [alone], ClusterCapacity::default(), now);
     let decision = decide(Resource::Cpu, &inputs, state, now);
+    assert_eq!(planned[0].decision, decision, "the engine's way and the operator's must agree");
     (decision.quota, decision.reason)
 }
 
@@ -20,14 +39,18 @@ fn cpu(inputs: Inputs, state: &mut State, now: i64) -> (f64, Reason) {
 fn a_first_quota_is_the_largest_want_within_min_and_max() {
     let cases = [
         (warm(20.0), 23.0, Reason::UsageBound),
-        (Inputs { demand_bound: Some(40.0), ..warm(20.0) }, 46.0, Reason::DemandBound),
-        (Inputs { declared: Some(10.0), refused: 30.0, ..warm(20.0) }, 46.0, Reason::Demand),
-        (Inputs { declared: Some(20.0), surge: 10.0, ..warm(20.0) }, 30.0, Reason::Rollout),
-        (Inputs { declared: Some(2.0), warm: false, ..warm(20.0) }, 2.3, Reason::WarmingUp),
-        (Inputs { warm: false, ..warm(20.0) }, 23.0, Reason::WarmingUp),
-        (Inputs { floor: Some(25.55), ..warm(20.0) }, 25.55, Reason::Floor),
-        (Inputs { min: Some(50.0), ..warm(20.0) }, 50.0, Reason::Min),
-        (Inputs { min: Some(50.0), max: Some(9.0), ..warm(20.0) }, 9.0, Reason::Max),
+        (with(|it| it.forecast.demand_bound = Some(40.0)), 46.0, Reason::DemandBound),
+        (with(|it| it.requests = RequestTotals { refused: 30.0, ..declaring(10.0) }), 46.0, Reason::Demand),
+        (with(|it| it.requests = RequestTotals { surge: 10.0, ..declaring(20.0) }), 30.0, Reason::Rollout),
+        (Inputs { requests: declaring(2.0), ..with(|it| it.forecast.warm = false) }, 2.3, Reason::WarmingUp),
+        (with(|it| it.forecast.warm = false), 23.0, Reason::WarmingUp),
+        (with(|it| it.edit = Some(AdminEdit::Floor(25.55))), 25.55, Reason::Floor),
+        (with(|it| it.limits.min = Some(50.0)), 50.0, Reason::Min),
+        (
+            with(|it| it.limits = QuotaLimits { min: Some(50.0), max: Some(9.0), ..it.limits }),
+            9.0,
+            Reason::Max,
+        ),
     ];
     for (inputs, quota, reason) in cases {
         assert_eq!(cpu(inputs, &mut State::default(), 0), (quota, reason));
@@ -43,11 +66,8 @@ fn a_runaway_doubles_once_in_five_minutes() {
 
 #[test]
 fn rises_pause_for_unschedulable_pods_but_not_for_risk_or_stale_usage() {
-    assert_eq!(
-        cpu(Inputs { rises_paused: true, ..warm(20.0) }, &mut at(15.0), 0),
-        (15.0, Reason::Unschedulable)
-    );
-    let troubled = Inputs { stale: true, risk: Risk::Severe, ..warm(20.0) };
+    assert_eq!(cpu(with(|it| it.requests.stuck = 5.0), &mut at(15.0), 0), (15.0, Reason::Unschedulable));
+    let troubled = with(|it| it.forecast = ForecastInputs { stale: true, risk: Risk::Severe, ..it.forecast });
     assert_eq!(cpu(troubled, &mut at(15.0), 0), (23.0, Reason::UsageBound));
 }
 
@@ -61,13 +81,14 @@ fn a_quota_falls_slowly_and_only_on_good_evidence() {
     assert_eq!(after(warm(20.0), 3600), (80.0, Reason::Falling));
     assert_eq!(after(warm(20.0), 86_400), (23.0, Reason::UsageBound));
     assert_eq!(after(warm(80.0), 86_400), (100.0, Reason::DeadBand));
-    assert_eq!(after(Inputs { stale: true, ..warm(20.0) }, 86_400), (100.0, Reason::StaleUsage));
-    assert_eq!(after(Inputs { risk: Risk::Severe, ..warm(20.0) }, 86_400), (100.0, Reason::SevereRisk));
+    assert_eq!(after(with(|it| it.forecast.stale = true), 86_400), (100.0, Reason::StaleUsage));
+    assert_eq!(after(with(|it| it.forecast.risk = Risk::Severe), 86_400), (100.0, Reason::SevereRisk));
 }
 
 #[test]
 fn a_namespace_under_its_min_leaves_its_state_alone() {
-    let (inputs, mut state) = (Inputs { min: Some(50.0), ..warm(1.0) }, at(50.0));
+    let inputs = with(|it| it.limits.min = Some(50.0));
+    let mut state = at(50.0);
     for now in (0..10_000).step_by(100) {
         assert_eq!((cpu(inputs, &mut state, now), &state), ((50.0, Reason::Min), &at(50.0)));
     }

@@ -55,6 +55,17 @@ impl ForecastOfResource {
         slots_overdue(self.usage_at, self.step, now) > 0
     }
 
+    /// What the quota planner takes from this forecast.
+    pub fn quota_inputs(&self, now: Slot) -> quota::ForecastInputs {
+        quota::ForecastInputs {
+            usage_bound: self.usage_bound,
+            demand_bound: self.demand_bound,
+            warm: self.warm,
+            stale: self.is_stale(now),
+            risk: self.risk,
+        }
+    }
+
     /// The learned ratio, which returns to 1 while usage is stale.
     pub fn ratio(&self, now: Slot) -> ratio::Decision {
         self.ratio.faded(slots_overdue(self.usage_at, self.step, now))

@@ -45,9 +45,9 @@ impl ResourceState {
         self.tracks.get(index)?.bounds()
     }
 
-    /// What the last quota was decided from.
-    pub fn last_quota_inputs(&self, routed: usize) -> Option<quota::Inputs> {
-        Some(self.quota_inputs(self.decided?.0, routed, self.usable_bounds(routed)))
+    /// The forecast that the last quota was decided from.
+    pub fn last_forecast_inputs(&self, routed: usize) -> Option<quota::ForecastInputs> {
+        Some(self.quota_inputs(self.decided?.0, routed, self.usable_bounds(routed)).forecast)
     }
 
     /// What the tide goes by.
@@ -172,7 +172,8 @@ impl ResourceState {
         if updated.usage || updated.declared {
             let inputs = self.quota_inputs(slot, routed, self.usable_bounds(routed));
             let quota = quota::decide(resource, &inputs, &mut self.quota_state, slot.unix_seconds());
-            self.decided = Some((slot, quota, self.ratio(inputs.risk, cap).faded(self.overdue(slot))));
+            self.decided =
+                Some((slot, quota, self.ratio(inputs.forecast.risk, cap).faded(self.overdue(slot))));
         }
     }
 
@@ -221,16 +222,16 @@ impl ResourceState {
 
     fn quota_inputs(&self, now: Slot, index: usize, bounds: Option<Bounds>) -> quota::Inputs {
         let recent = self.recent(index);
-        quota::Inputs {
+        let forecast = quota::ForecastInputs {
             usage_bound: bounds.map(|bounds| bounds.hour),
             demand_bound: self.demand_bound(),
             warm: self.usage.windows().is_warm(),
             stale: self.overdue(now) > 0,
             risk: Risk::assess(recent.missed, recent.worst_excess),
-            declared: self.declared,
-            refused: self.refused,
-            ..quota::Inputs::default()
-        }
+        };
+        let requests =
+            quota::RequestTotals { declared: self.declared, refused: self.refused, ..Default::default() };
+        quota::Inputs { forecast, requests, ..quota::Inputs::default() }
     }
 
     pub(crate) fn forecast(
@@ -249,13 +250,10 @@ impl ResourceState {
                 true => decided,
                 false => quota::decide(resource, &inputs, &mut self.quota_state.clone(), slot.unix_seconds()),
             };
-            let day = quota::Inputs {
-                usage_bound: bounds.map(|bounds| bounds.day),
-                demand_bound: inputs
-                    .demand_bound
-                    .map(|hour| hour.max(self.demand.windows().week_peak().into())),
-                ..inputs
-            };
+            let mut day = inputs;
+            let week_peak = f64::from(self.demand.windows().week_peak());
+            day.forecast.usage_bound = bounds.map(|bounds| bounds.day);
+            day.forecast.demand_bound = inputs.forecast.demand_bound.map(|hour| hour.max(week_peak));
             let linear =
                 index.and_then(|index| core.registry.model(index, resource)?.linear(self.tracks.get(index)));
             ModelForecast {
@@ -265,8 +263,8 @@ impl ResourceState {
                 linear: linear.map(Box::new),
             }
         };
-        let (windows, inputs) =
-            (self.usage.windows(), self.quota_inputs(slot, routed, self.usable_bounds(routed)));
+        let windows = self.usage.windows();
+        let inputs = self.quota_inputs(slot, routed, self.usable_bounds(routed)).forecast;
         Some(ForecastOfResource {
             by_model: (0..self.tracks.len()).map(Some).map(forecast).collect(),
             fallback: forecast(None),

@@ -152,13 +152,11 @@ impl Question<'_> {
         let own = known.and_then(|known| known.by_model.get(self.index)?.linear.as_deref());
         let linear = own.or(self.model.linear[resource].as_ref())?;
         let bound = linear.bound(features);
-        let inputs = quota::Inputs {
-            usage_bound: Some(bound),
-            demand_bound: known.and_then(|known| known.demand_bound),
-            declared: known.and_then(|known| known.declared),
-            warm: true,
-            ..quota::Inputs::default()
-        };
+        let mut inputs = quota::Inputs::default();
+        inputs.forecast.usage_bound = Some(bound);
+        inputs.forecast.demand_bound = known.and_then(|known| known.demand_bound);
+        inputs.forecast.warm = true;
+        inputs.requests.declared = known.and_then(|known| known.declared);
         let (quota, reason) = quota::want(resource, &inputs);
         let drivers = if self.explain { drivers(linear, features, bound) } else { Vec::new() };
         Some(ResourceForecast { drivers, ..self.forecast(resource, Some(bound), quota, self.own(reason)) })

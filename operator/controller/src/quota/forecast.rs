@@ -76,20 +76,20 @@ pub fn notes(old: Option<&QuotaForecastStatus>, new: &QuotaForecastStatus) -> Ve
             kind => Note::warning(kind, &condition.message),
         })
         .collect();
-    let proposals = Resource::ALL.into_iter().filter_map(|resource| {
+    let mut proposals = Vec::new();
+    for resource in Resource::ALL {
         let now = new.of(resource);
-        let changed = new.mode == Mode::Observe && old.is_none_or(|old| old.of(resource).quota != now.quota);
-        Some(format!(
-            "requests.{resource} {} ({})",
-            now.quota.as_ref().filter(|_| changed)?,
-            now.message.as_ref()?
-        ))
-    });
-    let proposals = proposals.collect::<Vec<_>>().join("; ");
-    notes.extend(
-        (!proposals.is_empty())
-            .then(|| Note::normal("QuotaProposed", format!("Enforce would set {proposals}"))),
-    );
+        let changed = old.is_none_or(|old| old.of(resource).quota != now.quota);
+        if new.mode == Mode::Observe
+            && changed
+            && let (Some(quota), Some(message)) = (&now.quota, &now.message)
+        {
+            proposals.push(format!("requests.{resource} {quota} ({message})"));
+        }
+    }
+    if !proposals.is_empty() {
+        notes.push(Note::normal("QuotaProposed", format!("Enforce would set {}", proposals.join("; "))));
+    }
     let risk_before = old.map_or(0, |old| old.risk);
     if new.risk != risk_before {
         let message = format!(

@@ -10,20 +10,21 @@ use tidemark_cluster::oversell::{Landing, grants};
 use tidemark_cluster::slim::{Name, Policy};
 use tidemark_cluster::watch::SharedIndex;
 use tidemark_engine::NamespaceForecast;
-use tidemark_features::{PerResource, Slot};
+use tidemark_features::{PerResource, Quantity, Resource, Slot};
 use tidemark_policy::grant::Source;
-use tidemark_policy::quota::Inputs;
+use tidemark_policy::quota::{self, ClusterCapacity, ForecastInputs, Participant, StatedBudget};
 use tidemark_policy::ratio;
 use tidemark_predictor::Reason;
 
-use super::budget::{self, Cluster};
-use super::draft::{Draft, Problem, Subject};
-use super::memory::Memory;
-use super::status::{self, Facts};
-use super::{Plan, Planned, steps};
-use crate::context::StatusHook;
+use super::managed::{GovernedNamespace, ManagedQuota, Undecidable};
+use super::plan::{Decisions, NamespacePlan, Plan, QuotaDecision};
+use super::state::PersistedQuotaState;
+use super::status::{self, StatusInputs};
+use super::steps::{self, Step};
+use super::{enforce, stored_state};
+use crate::eligibility::CachedSplit;
 use crate::overrides::Signer;
-use crate::totals::{NamespaceTotals, Totals, add};
+use crate::totals::{NamespaceTotals, Totals};
 use crate::usage::Measurement;
 
 /// A namespace that does not change is counted again this often, since Pods age.
@@ -31,169 +32,243 @@ const RECOUNT_SECONDS: i64 = 5;
 /// A measurement older than this holds no longer.
 const FRESH_SECONDS: i64 = 180;
 
-/// What a decision takes from a forecast.
+/// What a plan takes from a namespace's forecast.
 #[derive(Clone, Debug, Default)]
-pub struct Glance {
+pub struct ForecastSummary {
     pub uid: Option<String>,
-    /// The bounds and their standing; the rest is left to the caller.
-    pub inputs: PerResource<Inputs>,
+    pub inputs: PerResource<ForecastInputs>,
     pub ratio: PerResource<ratio::Decision>,
 }
 
-pub fn glance(outlook: &NamespaceForecast, now: i64) -> Glance {
-    let (of, slot) = (|resource| outlook.resources[resource].as_ref(), Slot::containing(now * 1000));
-    let inputs = PerResource::from_fn(|resource| match of(resource) {
-        Some(seen) => Inputs {
-            usage_bound: seen.usage_bound,
-            demand_bound: seen.demand_bound,
-            warm: seen.warm,
-            stale: seen.is_stale(slot),
-            risk: seen.risk,
-            ..Inputs::default()
-        },
-        None => Inputs { stale: true, ..Inputs::default() },
-    });
-    let ratio =
-        PerResource::from_fn(|resource| of(resource).map(|seen| seen.ratio(slot)).unwrap_or_default());
-    Glance { uid: outlook.uid.clone(), inputs, ratio }
+impl ForecastSummary {
+    pub fn new(forecast: &NamespaceForecast, now: i64) -> Self {
+        let slot = Slot::containing(now * 1000);
+        let mut summary = Self { uid: forecast.uid.clone(), ..Self::default() };
+        for resource in Resource::ALL {
+            if let Some(known) = &forecast.resources[resource] {
+                summary.inputs[resource] = known.quota_inputs(slot);
+                summary.ratio[resource] = known.ratio(slot);
+            } else {
+                summary.inputs[resource].stale = true;
+            }
+        }
+        summary
+    }
 }
 
 /// All that a plan depends on, beside the plans before it.
-pub struct World<'a> {
+pub struct PlanInputs<'a> {
     pub index: &'a SharedIndex,
-    pub outlook: &'a dyn Fn(&str) -> Option<Glance>,
+    pub forecast: &'a dyn Fn(&str) -> Option<ForecastSummary>,
     pub usage: Option<&'a Measurement>,
     pub allocatable: Option<Totals>,
     /// Why a namespace's last write failed.
     pub failures: &'a HashMap<Name, String>,
-    pub hooks: &'a [StatusHook],
     pub now: i64,
 }
 
-struct Known {
+/// What the planner keeps of a namespace from one plan to the next.
+#[derive(Default)]
+struct TrackedNamespace {
     uid: String,
-    /// The namespace's revision and the time, when `census` was taken.
-    counted: (u64, i64),
-    census: Arc<NamespaceTotals>,
-    /// Whether the newest measurement covered its Pods, and when that one was taken.
-    measured: (bool, i64),
-    /// `None` while no policy selects it.
-    memory: Option<Memory>,
+    totals: Arc<NamespaceTotals>,
+    /// The namespace's revision when `totals` was counted.
+    counted_revision: Option<u64>,
+    counted_at: i64,
+    /// When the newest measurement was taken.
+    measured_at: i64,
+    /// Whether that measurement covered the namespace's Pods.
+    is_measured: bool,
+    eligibility: CachedSplit,
+    /// `None` while no policy selects the namespace.
+    state: Option<PersistedQuotaState>,
     status: Option<Arc<QuotaForecastStatus>>,
 }
 
-struct Governed {
+impl TrackedNamespace {
+    fn new(uid: &str, namespace: &Namespace) -> Self {
+        Self { uid: uid.into(), status: namespace.decided().cloned(), ..Self::default() }
+    }
+
+    fn count(&mut self, namespace: &Namespace, now: i64, unschedulable_after: i64) {
+        if self.counted_revision != Some(namespace.revision)
+            || (now - self.counted_at).abs() >= RECOUNT_SECONDS
+        {
+            self.totals = Arc::new(NamespaceTotals::of(namespace, now, unschedulable_after));
+            self.counted_revision = Some(namespace.revision);
+            self.counted_at = now;
+        }
+    }
+
+    fn note_measurement(&mut self, inputs: &PlanInputs, name: &str, namespace: &Namespace) {
+        let Some(usage) = inputs.usage.filter(|usage| inputs.now - usage.at <= FRESH_SECONDS) else {
+            self.measured_at = 0;
+            self.is_measured = false;
+            return;
+        };
+        if usage.at != self.measured_at {
+            self.measured_at = usage.at;
+            self.is_measured = usage.pods.total(name, namespace, usage.at).is_some();
+        }
+    }
+
+    fn forecast(&self, inputs: &PlanInputs, name: &str) -> ForecastSummary {
+        let forecast = (inputs.forecast)(name).filter(|forecast| forecast.uid.as_deref() == Some(&self.uid));
+        // The model calls usage stale only after two slots, and a fall may be due before that.
+        let unknown = forecast.is_none() || !self.is_measured;
+        let mut forecast = forecast.unwrap_or_default();
+        for resource in Resource::ALL {
+            forecast.inputs[resource].stale |= unknown;
+        }
+        forecast
+    }
+}
+
+/// How a policy applies to a namespace in this plan.
+struct AppliedPolicy {
     policy: Arc<Policy>,
     mode: Mode,
-    glance: Glance,
+    forecast: ForecastSummary,
     /// `Ok(None)` under a policy that only oversells.
-    draft: Result<Option<Draft>, Problem>,
+    quota: Result<Option<ManagedQuota>, Undecidable>,
+}
+
+/// A namespace while a plan is being made.
+struct NamespaceInPlan {
+    name: Name,
+    tracked: TrackedNamespace,
+    terminating: bool,
+    applied: Option<AppliedPolicy>,
+    decisions: Decisions,
 }
 
 pub struct Planner {
     signer: Signer,
-    patience: i64,
-    known: HashMap<Name, Known>,
+    /// In seconds.
+    unschedulable_after: i64,
+    tracked: HashMap<Name, TrackedNamespace>,
 }
 
 impl Planner {
     pub fn new(signer: Signer, unschedulable_after: Duration) -> Self {
-        let patience = unschedulable_after.as_secs().try_into().unwrap_or(i64::MAX);
-        Self { signer, patience, known: HashMap::new() }
+        let unschedulable_after = unschedulable_after.as_secs().try_into().unwrap_or(i64::MAX);
+        Self { signer, unschedulable_after, tracked: HashMap::new() }
     }
 
-    pub(super) fn plan(&mut self, world: &World) -> Plan {
-        // The lock is taken anew for each namespace, so that neither watches nor admission wait long.
-        let names: Vec<Name> = world.index.read().namespaces().keys().cloned().collect();
-        let mut before = std::mem::take(&mut self.known);
-        let mut cluster = Cluster { allocatable: world.allocatable, ..Cluster::default() };
-        let mut rows = Vec::new();
-        for name in names {
-            let index = world.index.read();
-            let Some(namespace) = index.namespace(&name) else { continue };
-            let Some(meta) = &namespace.meta else { continue };
-            let mut known = self.count(before.remove(&name), &meta.uid, namespace, world.now);
-            add(&mut cluster.scheduled, known.census.scheduled, 1);
-            cluster.full |= known.census.stuck_pods > 0;
-            let governed =
-                (!meta.terminating).then(|| self.govern(world, &index, &name, namespace, &mut known));
-            rows.push((name, known, governed));
+    pub fn plan(&mut self, inputs: &PlanInputs) -> Plan {
+        let mut namespaces = self.read_namespaces(inputs);
+        for resource in Resource::ALL {
+            decide(resource, &mut namespaces, inputs);
         }
-        let governed = rows.iter_mut().filter_map(|(.., governed)| governed.as_mut()?.as_mut());
-        let mut drafts: Vec<_> = governed.filter_map(|it| it.draft.as_mut().ok()?.as_mut()).collect();
-        budget::settle(&mut drafts, cluster);
-
         let mut plan = Plan::default();
-        for (name, mut known, governed) in rows {
-            let planned = governed.and_then(|governed| conclude(world, &name, &mut known, governed));
-            plan.namespaces.extend(planned.map(|planned| (name.clone(), planned)));
-            self.known.insert(name, known);
+        for mut namespace in namespaces {
+            if !namespace.terminating
+                && let Some(planned) = conclude(inputs, &mut namespace)
+            {
+                plan.namespaces.insert(namespace.name.clone(), planned);
+            }
+            self.tracked.insert(namespace.name, namespace.tracked);
         }
         plan
     }
 
-    fn count(&self, known: Option<Known>, uid: &str, namespace: &Namespace, now: i64) -> Known {
-        let census = || Arc::new(NamespaceTotals::of(namespace, now, self.patience));
-        let counted = (namespace.revision, now);
-        match known.filter(|known| known.uid == uid) {
-            Some(known)
-                if known.counted.0 == counted.0 && (now - known.counted.1).abs() < RECOUNT_SECONDS =>
-            {
-                known
-            }
-            Some(known) => Known { counted, census: census(), ..known },
-            None => {
-                let status = namespace.decided().cloned();
-                Known {
-                    uid: uid.into(),
-                    counted,
-                    census: census(),
-                    measured: (false, 0),
-                    memory: None,
-                    status,
-                }
-            }
+    fn read_namespaces(&mut self, inputs: &PlanInputs) -> Vec<NamespaceInPlan> {
+        let names: Vec<Name> = inputs.index.read().namespaces().keys().cloned().collect();
+        let mut before = std::mem::take(&mut self.tracked);
+        let mut namespaces = Vec::new();
+        for name in names {
+            // The lock is taken anew for each namespace, so that neither watches nor admission wait long.
+            let index = inputs.index.read();
+            let Some(namespace) = index.namespace(&name) else { continue };
+            let Some(meta) = &namespace.meta else { continue };
+            let tracked = before.remove(&name).filter(|tracked| tracked.uid == meta.uid);
+            let mut tracked = tracked.unwrap_or_else(|| TrackedNamespace::new(&meta.uid, namespace));
+            tracked.count(namespace, inputs.now, self.unschedulable_after);
+            let terminating = meta.terminating;
+            let applied = if terminating {
+                None
+            } else {
+                self.apply_policy(inputs, &index, &name, namespace, &mut tracked)
+            };
+            namespaces.push(NamespaceInPlan {
+                name,
+                tracked,
+                terminating,
+                applied,
+                decisions: Decisions::default(),
+            });
         }
+        namespaces
     }
 
-    fn govern(
+    fn apply_policy(
         &self,
-        world: &World,
+        inputs: &PlanInputs,
         index: &Index,
         name: &str,
         namespace: &Namespace,
-        known: &mut Known,
-    ) -> Option<Governed> {
+        tracked: &mut TrackedNamespace,
+    ) -> Option<AppliedPolicy> {
         let Some(policy) = index.policy_for(name).cloned() else {
-            (known.memory, known.status) = (None, None);
+            tracked.state = None;
+            tracked.status = None;
             return None;
         };
-        match world.usage.filter(|usage| world.now - usage.at <= FRESH_SECONDS) {
-            Some(usage) if usage.at == known.measured.1 => {}
-            Some(usage) => known.measured = (usage.pods.total(name, namespace, usage.at).is_some(), usage.at),
-            None => known.measured = (false, 0),
-        }
-        let glance = (world.outlook)(name).filter(|glance| glance.uid.as_deref() == Some(&known.uid));
-        let unknown = glance.is_none() || !known.measured.0;
-        let mut glance = glance.unwrap_or_default();
-        // The model calls usage stale only after two slots, and a fall may be due before that.
-        glance.inputs =
-            PerResource::from_fn(|r| Inputs { stale: glance.inputs[r].stale || unknown, ..glance.inputs[r] });
-
-        let memory = known.memory.get_or_insert_with(|| Memory::recall(namespace));
+        tracked.note_measurement(inputs, name, namespace);
+        let forecast = tracked.forecast(inputs, name);
+        let state = tracked.state.get_or_insert_with(|| {
+            let json = namespace.decided().and_then(|status| status.state.as_deref());
+            json.map(stored_state::decode).unwrap_or_default()
+        });
         let mode = index.mode(policy.spec.mode);
-        let draft = match (&policy.terms, &policy.spec.quota) {
+        let quota = match (&policy.terms, &policy.spec.quota) {
             (Err(error), _) => {
-                Err(("InvalidPolicy", format!("the QuotaPolicy {} is invalid: {error}", policy.name)))
+                Err(Undecidable::InvalidPolicy { policy: policy.name.clone(), error: error.clone() })
             }
             (Ok(_), None) => Ok(None),
             (Ok(terms), Some(spec)) => {
-                let (uid, census) = (&known.uid, &known.census);
-                let subject = Subject { name, uid, namespace, census, glance: &glance, mode, spec, terms };
-                Draft::new(&subject, memory, &self.signer, world.now).map(Some)
+                let governed = GovernedNamespace {
+                    name,
+                    uid: &tracked.uid,
+                    namespace,
+                    totals: &tracked.totals,
+                    forecast: forecast.inputs,
+                    mode,
+                    spec,
+                    terms,
+                };
+                ManagedQuota::new(&governed, state, &self.signer, inputs.now).map(Some)
             }
         };
-        Some(Governed { policy, mode, glance, draft })
+        Some(AppliedPolicy { policy, mode, forecast, quota })
+    }
+}
+
+/// Fills in each namespace's decision on one resource.
+fn decide(resource: Resource, namespaces: &mut [NamespaceInPlan], inputs: &PlanInputs) {
+    let all_totals = || namespaces.iter().map(|namespace| &namespace.tracked.totals);
+    let cluster = ClusterCapacity {
+        allocatable: inputs.allocatable.map(|allocatable| allocatable[resource]),
+        scheduled: all_totals().map(|totals| totals.scheduled[resource]).sum(),
+        full: all_totals().any(|totals| totals.stuck_pods > 0),
+    };
+    let mut participants = Vec::new();
+    let mut decisions = Vec::new();
+    for namespace in namespaces {
+        let Some(AppliedPolicy { quota: Ok(Some(managed)), mode, .. }) = &namespace.applied else { continue };
+        let Some(inputs) = managed.inputs[resource] else { continue };
+        let Some(state) = &mut namespace.tracked.state else { continue };
+        let budget = managed.budget.as_ref().map(|budget| StatedBudget {
+            name: &budget.name,
+            amount: budget.amounts[resource].map(Quantity::to_f64),
+        });
+        let only_proposed = *mode == Mode::Observe;
+        participants.push(Participant { inputs, state: &mut state.pacing[resource], budget, only_proposed });
+        decisions.push(&mut namespace.decisions[resource]);
+    }
+    let planned = quota::plan(resource, &mut participants, cluster, inputs.now);
+    for (decision, planned) in decisions.into_iter().zip(planned) {
+        *decision = Some(QuotaDecision::new(resource, planned));
     }
 }
 
@@ -201,66 +276,73 @@ impl Planner {
 fn ratios(
     index: &Index,
     now: i64,
-    policy: &Policy,
     namespace: &Namespace,
-    learned: PerResource<ratio::Decision>,
+    applied: &AppliedPolicy,
 ) -> PerResource<(f64, Reason)> {
+    let learned = applied.forecast.ratio;
     let offered = PerResource::from_fn(|resource| learned[resource].ratio);
-    let grants = grants(index, now, policy, namespace, &Landing::default(), offered);
-    PerResource::from_fn(|resource| match grants[resource] {
-        grant if grant.source == Source::Learned || !policy.spec.oversell.enabled => {
+    let grants = grants(index, now, &applied.policy, namespace, &Landing::default(), offered);
+    PerResource::from_fn(|resource| {
+        let grant = grants[resource];
+        if grant.source == Source::Learned || !applied.policy.spec.oversell.enabled {
             (learned[resource].ratio, learned[resource].reason.into())
+        } else {
+            (grant.ratio, Reason { code: "Pinned".into(), text: grant.to_string() })
         }
-        grant => (grant.ratio, Reason { code: "Pinned".into(), text: grant.to_string() }),
     })
 }
 
-fn conclude(world: &World, name: &Name, known: &mut Known, governed: Option<Governed>) -> Option<Planned> {
-    let index = world.index.read();
+/// Turns a namespace's decisions into the steps to take and the status to show.
+fn conclude(inputs: &PlanInputs, in_plan: &mut NamespaceInPlan) -> Option<NamespacePlan> {
+    let NamespaceInPlan { name, tracked, applied, decisions, .. } = in_plan;
+    let index = inputs.index.read();
     let namespace = index.namespace(name)?;
-    let mut planned = Planned {
-        uid: known.uid.clone(),
+    let mut planned = NamespacePlan {
+        uid: tracked.uid.clone(),
         mode: Mode::Observe,
-        lines: PerResource::default(),
+        decisions: std::mem::take(decisions),
         ratios: PerResource::default(),
-        census: known.census.clone(),
+        totals: tracked.totals.clone(),
         status: None,
         forecast: namespace.forecast().cloned(),
         steps: Vec::new(),
     };
-    let (Some(governed), Some(memory)) = (governed, &mut known.memory) else {
+    let (Some(applied), Some(state)) = (applied, &mut tracked.state) else {
         planned.steps = steps::leave(namespace, None);
-        planned.steps.extend(planned.forecast.is_some().then_some(steps::Step::DropForecast));
+        if planned.forecast.is_some() {
+            planned.steps.push(Step::DropForecast);
+        }
         return Some(planned).filter(|planned| !planned.steps.is_empty() && !index.is_paused());
     };
-    planned.mode = governed.mode;
-    planned.ratios = ratios(&index, world.now, &governed.policy, namespace, governed.glance.ratio);
-    match (&governed.draft, governed.mode) {
-        (Ok(Some(draft)), mode) => {
-            planned.lines = draft.conclude(memory, world.now);
-            if mode == Mode::Enforce {
-                planned.steps = steps::enforce(namespace, draft, &planned.lines, memory);
-            }
+    planned.mode = applied.mode;
+    planned.ratios = ratios(&index, inputs.now, namespace, applied);
+    match (&applied.quota, applied.mode) {
+        (Ok(Some(managed)), Mode::Enforce) => {
+            planned.steps = enforce::steps(namespace, managed, &planned.decisions, state);
         }
+        (Ok(Some(_)), Mode::Observe) => {}
         (Ok(None), Mode::Enforce) => {
-            (planned.steps, memory.held, memory.paced) = (steps::leave(namespace, None), None, None);
+            planned.steps = steps::leave(namespace, None);
+            state.last_enforced = None;
+            state.paced = None;
         }
-        _ => memory.paced = None,
+        (Ok(None) | Err(_), _) => state.paced = None,
     }
-    let facts = Facts {
-        policy: &governed.policy,
+    let mut status = status::describe(&StatusInputs {
+        policy: &applied.policy,
         paused: index.is_paused(),
-        draft: governed.draft.as_ref().map(Option::as_ref),
-        glance: &governed.glance,
+        quota: applied.quota.as_ref().map(Option::as_ref),
+        forecast: applied.forecast.inputs,
         planned: &planned,
-        memory,
-        failure: world.failures.get(name).map(String::as_str),
-    };
-    let mut status = status::describe(&facts);
-    world.hooks.iter().for_each(|hook| hook(&index, name, &mut status));
-    let before = known.status.as_ref().map_or(&[][..], |status| &status.conditions);
-    status.conditions = status.conditions.into_iter().map(|it| it.dated(before, world.now)).collect();
-    known.status = known.status.take().filter(|old| **old == status).or_else(|| Some(Arc::new(status)));
-    planned.status = known.status.clone();
+        state,
+        failure: inputs.failures.get(name).map(String::as_str),
+    });
+    tracked.eligibility.get(&index, name).describe(&mut status);
+    let before = tracked.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    status.conditions = status.conditions.into_iter().map(|it| it.dated(before, inputs.now)).collect();
+    if tracked.status.as_deref() != Some(&status) {
+        tracked.status = Some(Arc::new(status));
+    }
+    planned.status = tracked.status.clone();
     Some(planned)
 }

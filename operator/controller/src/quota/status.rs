@@ -1,24 +1,30 @@
 //! A namespace's QuotaForecast: the decisions, in words that a tenant can act on.
 
 use tidemark_cluster::crd::{Adopted, Condition, Mode, QuotaForecastStatus, ResourceStatus};
+use tidemark_cluster::names::ORIGINAL_HARD;
 use tidemark_cluster::slim::Policy;
-use tidemark_features::Resource;
+use tidemark_features::{PerResource, Resource};
+use tidemark_policy::quota::{ForecastInputs, Reason};
 
-use super::draft::{Draft, Problem};
-use super::memory::Memory;
-use super::planner::Glance;
-use super::{LIMITS, Line, Planned};
+use super::managed::{ManagedQuota, Undecidable};
+use super::original::OriginalHard;
+use super::plan::{NamespacePlan, decided};
+use super::state::PersistedQuotaState;
+use super::stored_state;
+use crate::totals::NamespaceTotals;
 
-/// Names listed in one message.
+/// One message lists at most this many names.
 const LISTED: usize = 5;
 
-pub struct Facts<'a> {
+pub struct StatusInputs<'a> {
     pub policy: &'a Policy,
     pub paused: bool,
-    pub draft: Result<Option<&'a Draft>, &'a Problem>,
-    pub glance: &'a Glance,
-    pub planned: &'a Planned,
-    pub memory: &'a Memory,
+    /// `Ok(None)` under a policy that only oversells.
+    pub quota: Result<Option<&'a ManagedQuota>, &'a Undecidable>,
+    pub forecast: PerResource<ForecastInputs>,
+    pub planned: &'a NamespacePlan,
+    pub state: &'a PersistedQuotaState,
+    /// Why the last write failed.
     pub failure: Option<&'a str>,
 }
 
@@ -26,153 +32,186 @@ pub struct Facts<'a> {
 pub fn is_trouble(condition: &Condition) -> bool {
     match condition.kind.as_str() {
         "Ready" | "RolloutFits" => !condition.holds(),
-        "Limited" | "BlockedElsewhere" | "RequestsMissing" | "ShrunkUnderHpa" => condition.holds(),
+        "Limited" | "BlockedElsewhere" | "RequestsMissing" | "ShrunkUnderHpa" | "NewerFormat" => {
+            condition.holds()
+        }
         _ => false,
     }
 }
 
-pub fn describe(facts: &Facts) -> QuotaForecastStatus {
-    let draft = facts.draft.ok().flatten();
-    let mut status = QuotaForecastStatus::default();
-    status.namespace_uid.clone_from(&facts.planned.uid);
-    status.policy = Some(facts.policy.name.clone());
-    status.mode = facts.planned.mode;
-    status.resource_quota = draft.map(|draft| draft.target.name.clone());
-    status.adopted = facts.memory.held.as_ref().and_then(|held| {
-        Some(Adopted { name: held.name.clone(), original: held.original.as_ref()?.hard.clone() })
-    });
-    status.risk = facts.glance.inputs.cpu.risk.max(facts.glance.inputs.memory.risk).level().into();
-    [status.cpu, status.memory] = Resource::ALL.map(|resource| figures(facts, resource));
-    status.conditions = vec![ready(facts), usage_known(facts.glance)];
-    if let Some(draft) = draft {
-        let planned = facts.planned;
-        let more =
-            [limited(planned), rollout_fits(planned), elsewhere(draft, planned), requests_missing(draft)];
-        status.conditions.extend(more);
+pub fn describe(inputs: &StatusInputs) -> QuotaForecastStatus {
+    let planned = inputs.planned;
+    let managed = inputs.quota.ok().flatten();
+    let mut conditions = vec![ready(inputs), usage_known(inputs.forecast)];
+    if let Some(managed) = managed {
+        conditions.push(limited(planned));
+        conditions.push(rollout_fits(planned));
+        conditions.push(blocked_elsewhere(managed, planned));
+        conditions.push(requests_missing(managed, &planned.totals));
     }
-    status.state = Some(facts.memory.encode());
-    status
+    if let Some(condition) = newer_format(inputs.state, managed) {
+        conditions.push(condition);
+    }
+    let adopted = inputs.state.last_enforced.as_ref().and_then(|target| {
+        Some(Adopted { name: target.name.clone(), original: target.original.as_ref()?.0.clone() })
+    });
+    QuotaForecastStatus {
+        namespace_uid: planned.uid.clone(),
+        policy: Some(inputs.policy.name.clone()),
+        mode: planned.mode,
+        resource_quota: managed.map(|managed| managed.target.name.clone()),
+        adopted,
+        risk: inputs.forecast.cpu.risk.max(inputs.forecast.memory.risk).level().into(),
+        cpu: figures(inputs, Resource::Cpu),
+        memory: figures(inputs, Resource::Memory),
+        conditions,
+        state: Some(stored_state::encode(inputs.state)),
+        ..QuotaForecastStatus::default()
+    }
 }
 
-fn figures(facts: &Facts, resource: Resource) -> ResourceStatus {
-    let (line, census) = (facts.planned.lines[resource], &facts.planned.census);
-    let (ratio, ratio_reason) = &facts.planned.ratios[resource];
+fn figures(inputs: &StatusInputs, resource: Resource) -> ResourceStatus {
+    let totals = &inputs.planned.totals;
+    let (ratio, ratio_reason) = &inputs.planned.ratios[resource];
     let mut status = ResourceStatus::default();
-    if let Some(line) = line {
-        status.quota = Some(line.quota.spell(resource));
-        status.reason = Some(line.cause.code().into());
-        status.message = Some(line.cause.to_string());
-        status.want = Some(resource.show(line.want));
-        status.safe_limit = line.safe_limit.map(|limit| limit.spell(resource));
+    if let Some(decision) = &inputs.planned.decisions[resource] {
+        status.quota = Some(decision.quota.spell(resource));
+        status.reason = Some(decision.reason.code().into());
+        status.message = Some(decision.reason.to_string());
+        status.want = Some(resource.show(decision.want));
+        status.safe_limit = decision.safe_limit.map(|limit| limit.spell(resource));
     }
-    status.demand = Some(resource.show(census.demand(resource)));
-    status.admitted = Some(resource.show(census.admitted[resource]));
-    status.bound = facts.glance.inputs[resource].usage_bound.map(|bound| resource.show(bound));
+    status.demand = Some(resource.show(totals.demand(resource)));
+    status.admitted = Some(resource.show(totals.admitted[resource]));
+    status.bound = inputs.forecast[resource].usage_bound.map(|bound| resource.show(bound));
     status.ratio = Some((ratio * 100.0).round() / 100.0);
     status.ratio_reason = Some(ratio_reason.code.clone());
     status
 }
 
-fn ready(facts: &Facts) -> Condition {
-    let left = facts.memory.held.as_ref().map_or_else(String::new, |held| {
-        format!("; the ResourceQuota {} stays as it is, and no longer follows demand", held.name)
-    });
-    let (holds, reason, message) = match (facts.draft, facts.failure, facts.planned.mode) {
-        (Err((reason, message)), ..) => (false, *reason, message.clone()),
-        (_, Some(failure), Mode::Enforce) => (false, "WriteFailed", failure.to_owned()),
-        _ if facts.paused => (true, "Paused", format!("nothing is written until `tidemark resume`{left}")),
-        (.., Mode::Observe) => (true, "Observing", format!("deciding, but writing nothing{left}")),
-        (Ok(None), ..) => (true, "NoQuota", "the policy sets no quota".into()),
-        (Ok(Some(draft)), ..) => {
-            (true, "Enforcing", format!("keeping the ResourceQuota {}", draft.target.name))
-        }
+fn ready(inputs: &StatusInputs) -> Condition {
+    let condition = |holds, reason, message: String| Condition::new("Ready", holds, reason, message);
+    let managed = match inputs.quota {
+        Ok(managed) => managed,
+        Err(undecidable) => return condition(false, undecidable.code(), undecidable.to_string()),
     };
-    Condition::new("Ready", holds, reason, message)
-}
-
-fn usage_known(glance: &Glance) -> Condition {
-    let (cpu, memory) = (glance.inputs.cpu, glance.inputs.memory);
-    let (holds, reason, message) = match (cpu.stale || memory.stale, cpu.warm && memory.warm) {
-        (true, _) => {
-            (false, "NoUsage", "usage is missing or old: demand still raises the quota, but it does not fall")
+    let left_behind = match &inputs.state.last_enforced {
+        Some(target) => {
+            format!("; the ResourceQuota {} stays as it is, and no longer follows demand", target.name)
         }
-        (false, false) => (true, "WarmingUp", "under 24 hours of samples: the quota follows demand alone"),
-        (false, true) => (true, "Measured", "the forecast rests on at least 24 hours of samples"),
+        None => String::new(),
     };
-    Condition::new("UsageKnown", holds, reason, message)
-}
-
-fn lines(planned: &Planned) -> impl Iterator<Item = (Resource, Line)> {
-    planned.lines.iter().filter_map(|(resource, line)| Some((resource, (*line)?)))
-}
-
-/// `requests.cpu 4 (the policy's max)`.
-pub fn spell(resource: Resource, line: &Line) -> String {
-    format!("requests.{resource} {} ({})", line.quota.spell(resource), line.cause)
-}
-
-fn limited(planned: &Planned) -> Condition {
-    let holds_back = |line: &Line| LIMITS.contains(&line.cause.code()) && line.quota.to_f64() < line.want;
-    let held: Vec<_> = lines(planned).filter(|(_, line)| holds_back(line)).collect();
-    match held.first() {
-        None => Condition::new("Limited", false, "WantMet", "the quota holds all that is wanted"),
-        Some((_, first)) => {
-            let parts: Vec<_> = held.iter().map(|(resource, line)| spell(*resource, line)).collect();
-            Condition::new("Limited", true, first.cause.code(), format!("held at {}", parts.join(" and ")))
-        }
+    if inputs.paused {
+        condition(true, "Paused", format!("nothing is written until `tidemark resume`{left_behind}"))
+    } else if inputs.planned.mode == Mode::Observe {
+        condition(true, "Observing", format!("deciding, but writing nothing{left_behind}"))
+    } else if let Some(failure) = inputs.failure {
+        condition(false, "WriteFailed", failure.to_owned())
+    } else if let Some(managed) = managed {
+        condition(true, "Enforcing", format!("keeping the ResourceQuota {}", managed.target.name))
+    } else {
+        condition(true, "NoQuota", "the policy sets no quota".into())
     }
 }
 
-fn rollout_fits(planned: &Planned) -> Condition {
-    let census = &planned.census;
-    let needs = |resource| census.demand(resource) + census.surge[resource];
-    match lines(planned).find(|(resource, line)| line.quota.to_f64() < needs(*resource) * (1.0 - 1e-9)) {
-        None => Condition::new(
-            "RolloutFits",
-            true,
-            "RoomForSurge",
-            "the largest rollout fits, at declared requests",
-        ),
-        Some((resource, line)) => {
-            let (needs, has) = (resource.show(needs(resource)), spell(resource, &line));
-            let message = format!("the largest rollout needs {needs} at declared requests, but has {has}");
-            Condition::new("RolloutFits", false, line.cause.code(), message)
-        }
+fn usage_known(forecast: PerResource<ForecastInputs>) -> Condition {
+    let condition = |holds, reason, message: &str| Condition::new("UsageKnown", holds, reason, message);
+    if forecast.cpu.stale || forecast.memory.stale {
+        condition(
+            false,
+            "NoUsage",
+            "usage is missing or old: demand still raises the quota, but it does not fall",
+        )
+    } else if forecast.cpu.warm && forecast.memory.warm {
+        condition(true, "Measured", "the forecast rests on at least 24 hours of samples")
+    } else {
+        condition(true, "WarmingUp", "under 24 hours of samples: the quota follows demand alone")
     }
 }
 
-fn elsewhere(draft: &Draft, planned: &Planned) -> Condition {
-    let all =
-        planned.census.waiting.iter().flat_map(|it| it.obstacles.iter().map(move |obstacle| (it, obstacle)));
-    let mut foreign = all.filter(|(_, obstacle)| {
-        obstacle.quota != draft.target.name || obstacle.requests().is_none_or(|r| planned.lines[r].is_none())
-    });
-    match foreign.next() {
-        None => Condition::new("BlockedElsewhere", false, "Clear", "no other quota or key refuses a Pod"),
-        Some((waiting, obstacle)) => Condition::new(
-            "BlockedElsewhere",
-            true,
-            if obstacle.quota == draft.target.name { "OtherKey" } else { "OtherQuota" },
-            format!(
+fn newer_format(state: &PersistedQuotaState, managed: Option<&ManagedQuota>) -> Option<Condition> {
+    let message = if let Some(newer) = &state.newer {
+        format!(
+            "status.state has format version {}, which a newer Tidemark wrote, and is kept as it is. \
+             The quota goes on from its present value, and does so again at each change of leader. \
+             Upgrade again, or delete this QuotaForecast and restart the operator",
+            newer.version
+        )
+    } else {
+        let version = OriginalHard::newer_version(managed?.live.as_ref()?)?;
+        format!(
+            "the quota's annotation {ORIGINAL_HARD} has format version {version}, which a newer Tidemark wrote. \
+             It is kept as it is, and this release cannot give the quota back"
+        )
+    };
+    Some(Condition::new("NewerFormat", true, "Kept", message))
+}
+
+fn limited(planned: &NamespacePlan) -> Condition {
+    let held: Vec<_> = decided(&planned.decisions)
+        .filter(|(_, decision)| {
+            Reason::LIMITING.contains(&decision.reason) && decision.quota.to_f64() < decision.want
+        })
+        .collect();
+    let Some((_, first)) = held.first() else {
+        return Condition::new("Limited", false, "WantMet", "the quota holds all that is wanted");
+    };
+    let parts: Vec<_> = held.iter().map(|(resource, decision)| decision.spell(*resource)).collect();
+    Condition::new("Limited", true, first.reason.code(), format!("held at {}", parts.join(" and ")))
+}
+
+fn rollout_fits(planned: &NamespacePlan) -> Condition {
+    for (resource, decision) in decided(&planned.decisions) {
+        let needed = planned.totals.demand(resource) + planned.totals.surge[resource];
+        if decision.quota.to_f64() < needed * (1.0 - 1e-9) {
+            let message = format!(
+                "the largest rollout needs {} at declared requests, but has {}",
+                resource.show(needed),
+                decision.spell(resource)
+            );
+            return Condition::new("RolloutFits", false, decision.reason.code(), message);
+        }
+    }
+    Condition::new("RolloutFits", true, "RoomForSurge", "the largest rollout fits, at declared requests")
+}
+
+fn blocked_elsewhere(managed: &ManagedQuota, planned: &NamespacePlan) -> Condition {
+    for waiting in &planned.totals.waiting {
+        for obstacle in &waiting.obstacles {
+            let same_quota = obstacle.quota == managed.target.name;
+            if same_quota && obstacle.requests().is_some_and(|resource| planned.decisions[resource].is_some())
+            {
+                continue;
+            }
+            let message = format!(
                 "{} lacks Pods because of {} in the ResourceQuota {}, which Tidemark does not set",
                 waiting.owner, obstacle.key, obstacle.quota
-            ),
-        ),
+            );
+            let reason = if same_quota { "OtherKey" } else { "OtherQuota" };
+            return Condition::new("BlockedElsewhere", true, reason, message);
+        }
     }
+    Condition::new("BlockedElsewhere", false, "Clear", "no other quota or key refuses a Pod")
 }
 
-fn requests_missing(draft: &Draft) -> Condition {
-    let lacking = Resource::ALL.into_iter().filter(|resource| draft.default_requests[*resource].is_none());
-    let lacking: Vec<_> = lacking.filter(|r| !draft.census.without_requests[*r].is_empty()).collect();
-    let mut owners: Vec<_> = lacking.iter().flat_map(|r| &draft.census.without_requests[*r]).collect();
+fn requests_missing(managed: &ManagedQuota, totals: &NamespaceTotals) -> Condition {
+    let mut resources = Vec::new();
+    let mut owners = Vec::new();
+    for resource in Resource::ALL {
+        if managed.default_requests[resource].is_none() && !totals.without_requests[resource].is_empty() {
+            resources.push(resource.name());
+            owners.extend(&totals.without_requests[resource]);
+        }
+    }
     owners.sort_unstable();
     owners.dedup();
     if owners.is_empty() {
         return Condition::new("RequestsMissing", false, "AllStated", "every container has requests");
     }
     let mut names: Vec<_> = owners.iter().take(LISTED).map(ToString::to_string).collect();
-    names.extend((owners.len() > LISTED).then(|| format!("{} more", owners.len() - LISTED)));
-    let resources: Vec<_> = lacking.iter().map(|resource| resource.name()).collect();
+    if owners.len() > LISTED {
+        names.push(format!("{} more", owners.len() - LISTED));
+    }
     let message = format!(
         "a quota on requests refuses new Pods of {}, which lack a request for {}; \
          add requests, or set quota.defaultRequests in the policy",

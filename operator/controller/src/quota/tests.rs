@@ -1,4 +1,7 @@
+mod simulator;
+
 use std::collections::HashMap;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ResourceQuota;
 use proptest::prelude::*;
@@ -7,12 +10,14 @@ use serde_json::{Value, json};
 use tidemark_cluster::crd::{QuotaForecast, QuotaPolicy};
 use tidemark_cluster::index::Index;
 use tidemark_cluster::names::{OVERRIDE, PAUSED};
+use tidemark_cluster::slim::Name;
 use tidemark_cluster::usage::{Usage, Used};
 use tidemark_cluster::watch::SharedIndex;
-use tidemark_features::Resource;
+use tidemark_features::{PerResource, Resource};
 
-use super::planner::{Glance, World};
-use super::*;
+use super::plan::{NamespacePlan, Plan};
+use super::planner::{ForecastSummary, PlanInputs, Planner};
+use super::steps::{ChangeKind, Step};
 use crate::fixtures::*;
 use crate::overrides::{Hold, Override, Signer};
 use crate::totals::Totals;
@@ -78,13 +83,12 @@ impl Bench {
             || (0..100).map(|n| (format!("web-1-{n}"), vec![("app".into(), Used::default())])).collect();
         let pods = Usage(["shop", "blog"].map(|name| (name.to_owned(), pods())).into());
         let usage = Measurement { at: self.now, pods, ..Measurement::default() };
-        let plan = self.planner.plan(&World {
+        let plan = self.planner.plan(&PlanInputs {
             index: &self.index,
-            outlook: &|name| Some(Glance { uid: Some(name.into()), ..Glance::default() }),
+            forecast: &|name| Some(ForecastSummary { uid: Some(name.into()), ..ForecastSummary::default() }),
             usage: self.measured.then_some(&usage),
             allocatable: self.allocatable,
             failures: &HashMap::new(),
-            hooks: &[],
             now: self.now,
         });
         for (namespace, planned) in &plan.namespaces {
@@ -100,7 +104,7 @@ impl Bench {
         plan
     }
 
-    fn shop_after(&mut self, seconds: i64) -> Planned {
+    fn shop_after(&mut self, seconds: i64) -> NamespacePlan {
         self.plan_after(seconds).namespaces["shop"].clone()
     }
 
@@ -123,18 +127,18 @@ impl Bench {
     }
 }
 
-fn cpu(planned: &Planned) -> (f64, &'static str) {
-    let line = planned.lines[Resource::Cpu].unwrap();
-    (line.quota.to_f64(), line.cause.code())
+fn cpu(planned: &NamespacePlan) -> (f64, &'static str) {
+    let decision = planned.decisions[Resource::Cpu].as_ref().unwrap();
+    (decision.quota.to_f64(), decision.reason.code())
 }
 
-fn reason<'a>(planned: &'a Planned, kind: &str) -> &'a str {
+fn reason<'a>(planned: &'a NamespacePlan, kind: &str) -> &'a str {
     &planned.status.as_ref().unwrap().condition(kind).unwrap().reason
 }
 
-fn event(planned: &Planned) -> Option<&str> {
+fn event(planned: &NamespacePlan) -> Option<ChangeKind> {
     planned.steps.iter().find_map(|step| match step {
-        Step::Write { note, .. } => Some(&*note.as_ref()?.reason),
+        Step::Write { change, .. } => Some(change.as_ref()?.kind),
         _ => None,
     })
 }
@@ -229,16 +233,16 @@ fn the_safe_limit_is_what_the_others_leave_up_to_max() {
 }
 
 #[test]
-fn a_sealed_edit_holds_until_it_expires_and_any_other_is_rolled_back() {
+fn a_signed_edit_holds_until_it_expires_and_any_other_is_rolled_back() {
     let mut bench = Bench::new(json!({"quota": {"max": {"cpu": 50}}}));
     bench.put(Web::new("shop", 4, 4));
     bench.plan_after(0);
     bench.plan_after(1);
     for (case, cores, pin, signer, decided, told) in [
-        ("forged", 40.0, false, b"bad", (5.0, "Rollout"), Some("QuotaRolledBack")),
+        ("forged", 40.0, false, b"bad", (5.0, "Rollout"), Some(ChangeKind::RolledBack)),
         ("past the growth limit", 40.0, false, b"key", (40.0, "Floor"), None),
         ("lowered", 20.0, false, b"key", (20.0, "Floor"), None),
-        ("under the want", 0.5, false, b"key", (5.0, "Rollout"), Some("QuotaRaised")),
+        ("under the want", 0.5, false, b"key", (5.0, "Rollout"), Some(ChangeKind::Raised)),
         ("pinned low", 0.5, true, b"key", (0.5, "Pinned"), None),
         ("pinned past max", 80.0, true, b"key", (80.0, "Pinned"), None),
     ] {
@@ -259,7 +263,10 @@ fn adoption_keeps_the_spelling_and_the_other_keys_and_can_be_undone() {
     bench.edit("shop", "compute", &json!({"spec": {"hard": original}}));
     bench.put(Web::new("shop", 4, 4));
     let plan = bench.plan_after(0);
-    assert_eq!((event(&plan.namespaces["shop"]), bench.hard("compute")), (Some("QuotaAdopted"), &original));
+    assert_eq!(
+        (event(&plan.namespaces["shop"]), bench.hard("compute")),
+        (Some(ChangeKind::Adopted), &original)
+    );
     assert_eq!(reason(&plan.namespaces["blog"], "Ready"), "NoMax");
     bench.plan_after(3600);
     assert_eq!(bench.hard("compute"), &json!({"cpu": "32", "pods": "50"}));
@@ -285,6 +292,28 @@ fn an_adopted_quota_gains_no_key_that_would_refuse_its_pods() {
     bench.put(Web::new("shop", 4, 4));
     bench.plan_after(1);
     assert_eq!(bench.hard("compute"), &json!({"requests.cpu": "5", "requests.memory": "1Gi"}));
+}
+
+#[test]
+fn what_a_newer_release_wrote_is_kept_and_the_status_says_so() {
+    let mut bench = Bench::new(json!({"quota": {"adopt": {"enabled": true}}}));
+    let newer = r#"{"version":2,"values":[]}"#;
+    let metadata = json!({"annotations": {"tidemark.io/original-hard": newer}});
+    bench.edit("shop", "compute", &json!({"metadata": metadata, "spec": {"hard": {"cpu": "40"}}}));
+    let metadata = json!({"namespace": "blog", "name": "tidemark", "uid": "forecast"});
+    let forecast =
+        json!({"metadata": metadata, "spec": {}, "status": {"namespaceUID": "blog", "state": newer}});
+    bench.index.update(|index| index.apply(&object::<QuotaForecast>(forecast), NOW));
+
+    let plan = bench.plan_after(0);
+    let shop = &plan.namespaces["shop"];
+    assert_eq!((reason(shop, "Ready"), shop.steps.len()), ("NewerFormat", 0));
+    let blog = &plan.namespaces["blog"];
+    assert_eq!((reason(blog, "NewerFormat"), cpu(blog)), ("Kept", (1.0, "Min")));
+    assert_eq!(blog.status.as_ref().unwrap().state.as_deref(), Some(newer));
+
+    bench.policy("teams", json!({"namespaceSelector": {"matchLabels": {"name": "nobody"}}}));
+    assert_eq!(bench.shop_after(1).steps, [Step::DropForecast]);
 }
 
 proptest! {

@@ -21,32 +21,41 @@ use crate::totals::Waiting;
 const FIRST_REPEAT: Duration = Duration::from_secs(1);
 const LONGEST_REPEAT: Duration = Duration::from_secs(300);
 
-/// When each blocked workload of one namespace is next to be woken, and the wait after that.
-#[derive(Debug, Default)]
-pub struct Alarms(HashMap<Owner, (Instant, Duration)>);
+#[derive(Clone, Copy, Debug)]
+struct NextWake {
+    at: Instant,
+    /// The wait until the wake after this one.
+    wait: Duration,
+}
 
-impl Alarms {
+/// When each blocked workload of one namespace is next to be woken.
+#[derive(Debug, Default)]
+pub struct WakeSchedule(HashMap<Owner, NextWake>);
+
+impl WakeSchedule {
     pub fn watch(&mut self, waiting: &[Waiting], now: Instant) {
         let mut before = std::mem::take(&mut self.0);
         for workload in waiting {
-            let (set, new) = (before.remove(&workload.owner), (now, FIRST_REPEAT));
-            let alarm = if workload.obstacles.is_empty() {
-                set.or(workload.reported.then_some(new))
-            } else {
-                Some(new)
+            let is_blocked = !workload.obstacles.is_empty();
+            let next = match before.remove(&workload.owner) {
+                Some(next) if !is_blocked => next,
+                None if !is_blocked && !workload.reported => continue,
+                _ => NextWake { at: now, wait: FIRST_REPEAT },
             };
-            self.0.extend(alarm.map(|alarm| (workload.owner.clone(), alarm)));
+            self.0.insert(workload.owner.clone(), next);
         }
     }
 
-    /// Those whose next Pod now fits.
-    pub fn ring(&mut self, waiting: &[Waiting], now: Instant) -> Vec<Owner> {
-        let due = |workload: &Waiting| {
-            let (at, wait) = self.0.get_mut(&workload.owner).filter(|(at, _)| *at <= now)?;
-            (*at, *wait) = (now + *wait, (2 * *wait).min(LONGEST_REPEAT));
-            Some(workload.owner.clone())
-        };
-        waiting.iter().filter(|workload| workload.obstacles.is_empty()).filter_map(due).collect()
+    /// The workloads whose next Pod fits, and whose time has come.
+    pub fn take_due(&mut self, waiting: &[Waiting], now: Instant) -> Vec<Owner> {
+        let mut due = Vec::new();
+        for workload in waiting.iter().filter(|workload| workload.obstacles.is_empty()) {
+            if let Some(next) = self.0.get_mut(&workload.owner).filter(|next| next.at <= now) {
+                *next = NextWake { at: now + next.wait, wait: (2 * next.wait).min(LONGEST_REPEAT) };
+                due.push(workload.owner.clone());
+            }
+        }
+        due
     }
 }
 
@@ -82,12 +91,13 @@ mod tests {
         };
         let blocked =
             Waiting { obstacles: vec![Obstacle { quota: "q".into(), key: "cpu".into() }], ..fits.clone() };
-        let (start, mut alarms) = (Instant::now(), Alarms::default());
+        let start = Instant::now();
+        let mut schedule = WakeSchedule::default();
         let woken = |second: &u64| {
-            let (now, waiting) =
-                (start + Duration::from_secs(*second), [if *second == 2 { &blocked } else { &fits }.clone()]);
-            alarms.watch(&waiting, now);
-            !alarms.ring(&waiting, now).is_empty()
+            let now = start + Duration::from_secs(*second);
+            let waiting = [if *second == 2 { &blocked } else { &fits }.clone()];
+            schedule.watch(&waiting, now);
+            !schedule.take_due(&waiting, now).is_empty()
         };
         assert_eq!((0..20).filter(woken).collect::<Vec<_>>(), [3, 4, 6, 10, 18]);
     }

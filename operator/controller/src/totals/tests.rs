@@ -35,8 +35,8 @@ fn missing_pods_are_demand_only_when_a_quota_on_requests_is_why() {
         if let Some((hard, used)) = limits {
             index.apply(&quota("shop", "tidemark", hard, used), NOW);
         }
-        let census = count(&index, NOW);
-        assert_eq!((census.declared.cpu, census.refused.cpu), (4.0, cores), "{case}");
+        let counted = count(&index, NOW);
+        assert_eq!((counted.declared.cpu, counted.refused.cpu), (4.0, cores), "{case}");
     }
 }
 
@@ -74,11 +74,11 @@ fn a_sample_clips_refused_demand_and_counts_what_an_hpa_lacks() {
         "status": {"desiredReplicas": 90},
     });
     index.apply(&object::<HorizontalPodAutoscaler>(hpa), NOW);
-    let (census, wall) = (count(&index, NOW), PerResource { cpu: Some(12.0), memory: None });
-    let sample = reading(index.namespace("shop").unwrap(), &census, wall, NOW);
+    let (counted, wall) = (count(&index, NOW), PerResource { cpu: Some(12.0), memory: None });
+    let sample = reading(index.namespace("shop").unwrap(), &counted, wall, NOW);
     let signals =
         [Signal::CpuRequests, Signal::CpuRefused, Signal::PodsPending, Signal::Nodes, Signal::HpaShortfall];
     assert_eq!(signals.map(|signal| sample.get(signal).unwrap()), [5.0, 7.0, 1.0, 1.0, 85.0]);
-    assert_eq!((census.surge.cpu, census.scheduled_surge.cpu), (23.0, 1.0));
+    assert_eq!((counted.surge.cpu, counted.scheduled_surge.cpu), (23.0, 1.0));
     assert_eq!([599, 600].map(|waited| count(&index, NOW + waited).stuck_pods), [0, 1]);
 }

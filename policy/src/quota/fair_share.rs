@@ -1,11 +1,9 @@
 //! Shares a budget among namespaces by weighted max-min fairness. Amounts are admitted requests, in
 //! cores or bytes.
 
-use crate::quota;
-
 /// What one namespace asks of the budget.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Claim {
+pub struct ResourceClaim {
     /// Above zero.
     pub weight: f64,
     /// The quota that it would get with no budget.
@@ -16,36 +14,6 @@ pub struct Claim {
     pub scheduled: f64,
     /// Room for a rollout, kept on top of `scheduled`.
     pub surge: f64,
-}
-
-/// What a namespace has, beside what its quota is decided from.
-#[derive(Clone, Copy, Debug)]
-pub struct Holding {
-    pub weight: f64,
-    /// Its Pods' declared requests over their admitted ones.
-    pub ratio: f64,
-    pub scheduled: f64,
-    /// That of the largest rollout, counting only Pods that have a node.
-    pub surge: f64,
-    pub terminating: f64,
-}
-
-impl Claim {
-    pub fn new(inputs: &quota::Inputs, decision: &quota::Decision, holding: &Holding) -> Self {
-        // The claim is on what is wanted, not on what growth allows yet. Otherwise a light tenant would
-        // fill the budget with Pods, which stay, while a heavy one is still doubling its way up.
-        let quota = decision.want.min(inputs.max.unwrap_or(f64::INFINITY)).max(decision.quota);
-        let guaranteed = inputs.min.unwrap_or(0.0).max(inputs.floor.unwrap_or(0.0));
-        let room = holding.surge + holding.terminating;
-        Self {
-            weight: holding.weight,
-            quota,
-            need: (decision.want / holding.ratio).max(guaranteed).min(quota),
-            scheduled: holding.scheduled,
-            // Pods that are already being refused would take the room, and no rollout would get it.
-            surge: if inputs.refused > room + holding.surge { 0.0 } else { room },
-        }
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -75,9 +43,9 @@ fn fill(budget: f64, bands: &[Band]) -> Vec<f64> {
 }
 
 /// Each claim's quota. They sum to more than the budget only if scheduled Pods and their surge do.
-pub fn share(budget: f64, claims: &[Claim]) -> Vec<f64> {
-    let round = |bounds: &dyn Fn(usize, &Claim) -> (f64, f64)| {
-        let band = |(index, claim): (usize, &Claim)| {
+pub fn share(budget: f64, claims: &[ResourceClaim]) -> Vec<f64> {
+    let round = |bounds: &dyn Fn(usize, &ResourceClaim) -> (f64, f64)| {
+        let band = |(index, claim): (usize, &ResourceClaim)| {
             let (least, most) = bounds(index, claim);
             Band { weight: claim.weight, least: least.min(claim.quota), most: most.min(claim.quota) }
         };
@@ -86,8 +54,9 @@ pub fn share(budget: f64, claims: &[Claim]) -> Vec<f64> {
     let fair = round(&|_, claim| (0.0, claim.need));
     // The surge stands on the fair part alone. On all that is scheduled, a tenant could fill it with
     // Pods, be given a surge on top of those, and so climb to any height.
-    let floor =
-        |index: usize, claim: &Claim| claim.scheduled.max(claim.scheduled.min(fair[index]) + claim.surge);
+    let floor = |index: usize, claim: &ResourceClaim| {
+        claim.scheduled.max(claim.scheduled.min(fair[index]) + claim.surge)
+    };
     let needed = round(&|index, claim| (floor(index, claim), claim.need));
     // What overselling leaves over goes toward the full quotas, which also fit unshrunk Pods.
     round(&|index, claim| (needed[index], claim.quota))
@@ -95,7 +64,7 @@ pub fn share(budget: f64, claims: &[Claim]) -> Vec<f64> {
 
 /// As [`share`], of a cluster's own capacity. The scheduler holds that limit, so room for rollouts need not be
 /// kept empty: taken out of it, the surges of the satisfied tenants would leave the others with nothing.
-pub fn share_cluster(capacity: f64, claims: &[Claim]) -> Vec<f64> {
+pub fn share_cluster(capacity: f64, claims: &[ResourceClaim]) -> Vec<f64> {
     share(capacity + claims.iter().map(|claim| claim.surge).sum::<f64>(), claims)
 }
 
@@ -112,15 +81,15 @@ mod tests {
 
     use super::*;
 
-    fn claim(weight: f64, quota: f64) -> Claim {
-        Claim { weight, quota, need: quota, scheduled: 0.0, surge: 0.0 }
+    fn claim(weight: f64, quota: f64) -> ResourceClaim {
+        ResourceClaim { weight, quota, need: quota, scheduled: 0.0, surge: 0.0 }
     }
 
     #[test]
     fn the_surges_of_satisfied_tenants_starve_nobody_of_a_cluster() {
-        let satisfied = Claim { weight: 1.0, quota: 10.0, need: 8.0, scheduled: 8.0, surge: 2.0 };
+        let satisfied = ResourceClaim { weight: 1.0, quota: 10.0, need: 8.0, scheduled: 8.0, surge: 2.0 };
         let mut claims = vec![satisfied; 10];
-        claims.push(Claim { quota: 50.0, need: 50.0, scheduled: 0.0, surge: 0.0, ..satisfied });
+        claims.push(ResourceClaim { quota: 50.0, need: 50.0, scheduled: 0.0, surge: 0.0, ..satisfied });
         assert_eq!(share_cluster(100.0, &claims)[9..], [10.0, 20.0]);
     }
 
@@ -131,11 +100,23 @@ mod tests {
             ("enough for all", [claim(1.0, 3.0), claim(1.0, 4.0)], [3.0, 4.0]),
             ("by weight", [greedy, claim(3.0, 100.0)], [3.0, 9.0]),
             ("the modest leave the rest", [greedy, claim(3.0, 2.0)], [10.0, 2.0]),
-            ("scheduled Pods stay", [Claim { scheduled: 8.0, ..greedy }, greedy], [8.0, 4.0]),
-            ("with room to roll", [Claim { scheduled: 6.0, surge: 1.0, ..greedy }, greedy], [7.0, 5.0]),
-            ("which is no ladder", [Claim { scheduled: 7.0, surge: 1.0, ..greedy }, greedy], [7.0, 5.0]),
-            ("need comes first", [Claim { need: 4.0, ..claim(1.0, 8.0) }, greedy], [4.0, 8.0]),
-            ("then the full quota", [Claim { need: 4.0, ..claim(1.0, 8.0) }, claim(1.0, 5.0)], [7.0, 5.0]),
+            ("scheduled Pods stay", [ResourceClaim { scheduled: 8.0, ..greedy }, greedy], [8.0, 4.0]),
+            (
+                "with room to roll",
+                [ResourceClaim { scheduled: 6.0, surge: 1.0, ..greedy }, greedy],
+                [7.0, 5.0],
+            ),
+            (
+                "which is no ladder",
+                [ResourceClaim { scheduled: 7.0, surge: 1.0, ..greedy }, greedy],
+                [7.0, 5.0],
+            ),
+            ("need comes first", [ResourceClaim { need: 4.0, ..claim(1.0, 8.0) }, greedy], [4.0, 8.0]),
+            (
+                "then the full quota",
+                [ResourceClaim { need: 4.0, ..claim(1.0, 8.0) }, claim(1.0, 5.0)],
+                [7.0, 5.0],
+            ),
         ];
         for (case, claims, expected) in cases {
             let shares = share(12.0, &claims);
@@ -160,9 +141,9 @@ mod tests {
             rows in prop::collection::vec((1_u32..5, 0.0..50.0, 0.0..10.0), 0..8),
         ) {
             let claims: Vec<_> =
-                rows.iter().map(|&(weight, quota, scheduled)| Claim { scheduled, ..claim(weight.into(), quota) }).collect();
+                rows.iter().map(|&(weight, quota, scheduled)| ResourceClaim { scheduled, ..claim(weight.into(), quota) }).collect();
             let shares = share(budget, &claims);
-            let floor = |claim: &Claim| claim.scheduled.min(claim.quota);
+            let floor = |claim: &ResourceClaim| claim.scheduled.min(claim.quota);
             let spent = f64::clamp(budget, claims.iter().map(floor).sum(), claims.iter().map(|c| c.quota).sum());
             prop_assert!((shares.iter().sum::<f64>() - spent).abs() < 1e-6);
             for (one, got) in claims.iter().zip(&shares) {

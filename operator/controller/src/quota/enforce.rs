@@ -1,0 +1,145 @@
+//! The steps that make a namespace match its decisions.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use tidemark_cluster::index::Namespace;
+use tidemark_cluster::names::{MANAGED_BY, ORIGINAL_HARD, TIDEMARK};
+use tidemark_cluster::slim::{container_defaults, request_keys};
+use tidemark_features::{Quantity, Resource};
+use tidemark_policy::pod::Stated;
+
+use super::managed::ManagedQuota;
+use super::original::OriginalHard;
+use super::plan::{Decisions, decided};
+use super::state::PersistedQuotaState;
+use super::steps::{ChangeKind, QuotaChange, Step, leave};
+
+/// This many unconfirmed writes are remembered, to tell them from another editor's.
+const REMEMBERED_WRITES: usize = 8;
+
+pub fn steps(
+    namespace: &Namespace,
+    managed: &ManagedQuota,
+    decisions: &Decisions,
+    state: &mut PersistedQuotaState,
+) -> Vec<Step> {
+    let mut steps = Vec::new();
+    if let Some(requests) = changed_defaults(namespace, managed.default_requests) {
+        steps.push(Step::Defaults(requests));
+    }
+    let values = Stated::from_fn(|resource| decisions[resource].as_ref().map(|decision| decision.quota));
+    let hard = changed_keys(managed, values);
+    let marks = missing_marks(managed);
+    if hard.is_empty() && marks.is_none() {
+        state.written = vec![values];
+    } else {
+        steps.push(Step::Write {
+            name: managed.target.name.clone(),
+            seen: managed.live.clone().map(Box::new),
+            change: explain(managed, decisions, state, marks.is_some()),
+            patch: json!({"metadata": marks.unwrap_or_else(|| json!({})), "spec": {"hard": hard}}),
+        });
+        if !state.written.is_empty() && !state.written.contains(&values) {
+            state.written.truncate(REMEMBERED_WRITES);
+            state.written.insert(1, values);
+        }
+    }
+    steps.extend(leave(namespace, Some(&managed.target.name)));
+    steps
+}
+
+/// The keys of `spec.hard` to set, or with `None` to remove. A quota keeps the spellings that it has.
+fn changed_keys(managed: &ManagedQuota, values: Stated) -> BTreeMap<&'static str, Option<String>> {
+    let present = |key: &str| managed.live.as_ref().and_then(|quota| quota.hard.get(key));
+    let original = |key: &str| managed.target.original.as_ref().and_then(|original| original.get(key));
+    let has = |key: &str| present(key).or(original(key)).is_some();
+
+    let mut changed = BTreeMap::new();
+    for resource in Resource::ALL {
+        let [usual_key, short_key] = request_keys(resource);
+        for key in [usual_key, short_key] {
+            let wanted = match values[resource] {
+                Some(value) if has(key) || (key == usual_key && !has(short_key)) => Some(value),
+                Some(_) => None,
+                None => original(key),
+            };
+            if wanted != present(key) {
+                changed.insert(key, wanted.map(|amount| amount.spell(resource)));
+            }
+        }
+    }
+    changed
+}
+
+/// The metadata that marks the quota as made or adopted by Tidemark, if it lacks that.
+fn missing_marks(managed: &ManagedQuota) -> Option<Value> {
+    let live = managed.live.as_ref();
+    if live.and_then(OriginalHard::newer_version).is_some() {
+        return None;
+    }
+    let annotation = live.and_then(|quota| quota.annotations.get(ORIGINAL_HARD));
+    if let Some(original) = &managed.target.original {
+        let wanted = original.annotation();
+        (annotation != Some(&wanted)).then(|| json!({"annotations": {ORIGINAL_HARD: wanted}}))
+    } else {
+        let marked = live.is_some_and(|quota| quota.ours) && annotation.is_none();
+        (!marked).then(|| json!({"labels": {MANAGED_BY: TIDEMARK}, "annotations": {ORIGINAL_HARD: null}}))
+    }
+}
+
+/// The default requests for Tidemark's LimitRange, if it has other ones now.
+fn changed_defaults(namespace: &Namespace, stated: Stated) -> Option<Stated> {
+    let ours = namespace.limit_ranges.get(TIDEMARK);
+    // With two defaults for one resource, Kubernetes leaves open which applies.
+    let others = namespace.limit_ranges.iter().filter(|(name, _)| &***name != TIDEMARK);
+    let theirs = container_defaults(others.map(|(_, limits)| &**limits)).requests;
+    let wanted = Stated::from_fn(|resource| stated[resource].filter(|_| theirs[resource].is_none()));
+    let present = container_defaults(ours.map(|limits| &**limits)).requests;
+    (wanted != present && ours.is_none_or(|limits| limits.ours)).then_some(wanted)
+}
+
+/// Whether a value is neither one that Tidemark wrote nor one that it accepted from an admin.
+fn is_foreign(state: &PersistedQuotaState, resource: Resource, present: Option<Quantity>) -> bool {
+    let accepted = state.holds[resource].map(|hold| Quantity::covering(resource, hold.amount));
+    !state.written.is_empty()
+        && state.written.iter().all(|written| written[resource] != present)
+        && (accepted.is_none() || accepted != present)
+}
+
+fn explain(
+    managed: &ManagedQuota,
+    decisions: &Decisions,
+    state: &PersistedQuotaState,
+    lacks_marks: bool,
+) -> Option<QuotaChange> {
+    let present = managed.live.as_ref().map(|quota| quota.hard.requests()).unwrap_or_default();
+    let changed: Vec<_> = decided(decisions)
+        .filter(|(resource, decision)| present[*resource] != Some(decision.quota))
+        .collect();
+    let parts = changed.iter().map(|(resource, decision)| match present[*resource] {
+        Some(before) => format!("{}, from {}", decision.spell(*resource), before.spell(*resource)),
+        None => decision.spell(*resource),
+    });
+    let parts = parts.collect::<Vec<_>>().join("; ");
+    let name = &managed.target.name;
+
+    let (kind, message) = if managed.live.is_none() {
+        (ChangeKind::Created, format!("made the ResourceQuota {name} with {parts}"))
+    } else if changed.iter().any(|(resource, _)| is_foreign(state, *resource, present[*resource])) {
+        let message = format!(
+            "the ResourceQuota {name} was edited without Tidemark's consent, and is set back to {parts}"
+        );
+        (ChangeKind::RolledBack, message)
+    } else if lacks_marks && managed.target.original.is_some() && state.written.is_empty() {
+        let message = format!("took over the CPU and memory requests of the ResourceQuota {name}. {parts}");
+        (ChangeKind::Adopted, message.trim_end_matches(['.', ' ']).to_owned())
+    } else if changed.is_empty() {
+        return None;
+    } else {
+        let rises = changed.iter().any(|(resource, decision)| present[*resource] < Some(decision.quota));
+        let kind = if rises { ChangeKind::Raised } else { ChangeKind::Lowered };
+        (kind, format!("set the ResourceQuota {name} to {parts}"))
+    };
+    Some(QuotaChange { kind, message })
+}

@@ -1,0 +1,219 @@
+//! Which ResourceQuota a namespace's decisions are about, and the planner's inputs for it.
+
+use std::sync::Arc;
+
+use tidemark_cluster::crd::{AdoptSpec, Mode, QuotaSpec};
+use tidemark_cluster::index::Namespace;
+use tidemark_cluster::names::{ORIGINAL_HARD, OVERRIDE, TIDEMARK};
+use tidemark_cluster::slim::{Budget, Quota, Terms};
+use tidemark_features::{PerResource, Quantity, Resource};
+use tidemark_policy::pod::Stated;
+use tidemark_policy::quota::{self, AdminEdit, ForecastInputs, Inputs, QuotaLimits};
+
+use super::original::OriginalHard;
+use super::state::{PacedQuota, PersistedQuotaState, QuotaTarget};
+use super::version::Unreadable;
+use crate::overrides::{Hold, Override, Signer};
+use crate::totals::NamespaceTotals;
+
+/// Why no quota can be decided for a namespace.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Undecidable {
+    #[error("the QuotaPolicy {policy} is invalid: {error}")]
+    InvalidPolicy { policy: String, error: String },
+    #[error("the ResourceQuota {0} has a scope, so it is left alone; delete or rename it")]
+    QuotaScoped(String),
+    #[error("there is no ResourceQuota to adopt, and the policy has no quota.max to make one with")]
+    NoMax,
+    #[error(
+        "the ResourceQuota {quota} is left alone: its annotation {ORIGINAL_HARD} has format version {version}, \
+         which a newer Tidemark wrote; upgrade again, or set the values by hand and remove the annotation"
+    )]
+    NewerFormat { quota: String, version: u32 },
+}
+
+impl Undecidable {
+    /// The reason in the condition `Ready`.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::InvalidPolicy { .. } => "InvalidPolicy",
+            Self::QuotaScoped(_) => "QuotaScoped",
+            Self::NoMax => "NoMax",
+            Self::NewerFormat { .. } => "NewerFormat",
+        }
+    }
+}
+
+/// A namespace under a policy that sets quotas.
+pub struct GovernedNamespace<'a> {
+    pub name: &'a str,
+    pub uid: &'a str,
+    pub namespace: &'a Namespace,
+    pub totals: &'a Arc<NamespaceTotals>,
+    pub forecast: PerResource<ForecastInputs>,
+    pub mode: Mode,
+    pub spec: &'a QuotaSpec,
+    pub terms: &'a Terms,
+}
+
+#[derive(Clone, Debug)]
+pub struct ManagedQuota {
+    pub target: QuotaTarget,
+    /// The quota as these decisions saw it. A write goes through only if it is still so.
+    pub live: Option<Quota>,
+    pub budget: Option<Budget>,
+    pub default_requests: Stated,
+    /// `None` for a resource whose quota is left alone.
+    pub inputs: PerResource<Option<Inputs>>,
+}
+
+/// The name of the quota to adopt, if there is one.
+fn adoptable<'a>(
+    namespace: &'a Namespace,
+    adopt: &'a AdoptSpec,
+    last: Option<&'a QuotaTarget>,
+) -> Option<&'a str> {
+    let was_enforced = |name: &str| last.is_some_and(|last| last.name == name);
+    if let Some(name) = &adopt.name {
+        return (namespace.quotas.contains_key(name.as_str()) || was_enforced(name)).then_some(name);
+    }
+    if let Some(last) = last.filter(|last| last.original.is_some()) {
+        return Some(&last.name);
+    }
+    let candidates = namespace.quotas.iter().filter(|(name, quota)| {
+        !quota.scoped && !quota.ours && !was_enforced(name) && quota.hard.requests() != Stated::default()
+    });
+    let (name, _) = candidates.min_by_key(|(_, quota)| !quota.annotations.contains_key(ORIGINAL_HARD))?;
+    Some(name)
+}
+
+fn choose_target(
+    governed: &GovernedNamespace,
+    last: Option<&QuotaTarget>,
+) -> Result<QuotaTarget, Undecidable> {
+    let name = governed.adopts().and_then(|adopt| adoptable(governed.namespace, adopt, last));
+    let name = name.unwrap_or(TIDEMARK).to_owned();
+    let live = governed.namespace.quotas.get(name.as_str());
+    if live.is_some_and(|quota| quota.scoped) {
+        return Err(Undecidable::QuotaScoped(name));
+    }
+    // The state comes before the annotation, which a tenant may be able to write.
+    if let Some(last) = last.filter(|last| last.name == name) {
+        return Ok(last.clone());
+    }
+    let Some(adopted) = live.filter(|quota| !(quota.ours && name == TIDEMARK)) else {
+        return Ok(QuotaTarget { name, original: None });
+    };
+    let original = match OriginalHard::recorded(adopted) {
+        Some(Ok(original)) => original,
+        Some(Err(Unreadable::Newer(version))) => {
+            return Err(Undecidable::NewerFormat { quota: name, version });
+        }
+        Some(Err(Unreadable::Damaged)) | None => OriginalHard::present(adopted),
+    };
+    Ok(QuotaTarget { name, original: Some(original) })
+}
+
+/// The holds of an override on the quota that has not been seen before.
+fn take_new_holds(
+    live: Option<&Quota>,
+    state: &mut PersistedQuotaState,
+    signer: &Signer,
+    uid: &str,
+) -> PerResource<Option<Hold>> {
+    let annotation = live.and_then(|quota| quota.annotations.get(OVERRIDE));
+    match annotation.and_then(|annotation| Override::verified(annotation, signer, uid)) {
+        Some(edit) if edit.issued > state.override_issued => {
+            state.override_issued = edit.issued;
+            edit.holds
+        }
+        _ => PerResource::default(),
+    }
+}
+
+impl GovernedNamespace<'_> {
+    fn adopts(&self) -> Option<&AdoptSpec> {
+        self.spec.adopt.as_ref().filter(|adopt| adopt.enabled)
+    }
+
+    /// Whether a quota on this resource would refuse Pods for stating no request.
+    fn lacks_requests(&self, resource: Resource) -> bool {
+        self.terms.default_requests[resource].is_none() && !self.totals.without_requests[resource].is_empty()
+    }
+
+    fn inputs(&self, resource: Resource, max: Option<Quantity>, hold: Option<Hold>) -> Inputs {
+        let stated = self.terms.limits(self.name);
+        let limits = QuotaLimits {
+            min: Some(stated.min[resource].map_or(quota::DEFAULT_MIN[resource], Quantity::to_f64)),
+            max: max.map(Quantity::to_f64),
+            weight: stated.weight,
+        };
+        let edit = hold
+            .map(|hold| if hold.pin { AdminEdit::Pin(hold.amount) } else { AdminEdit::Floor(hold.amount) });
+        Inputs { forecast: self.forecast[resource], requests: self.totals.requests(resource), limits, edit }
+    }
+}
+
+impl ManagedQuota {
+    /// Also brings `state` in line with the quota that was found, and with an admin's new edit of it.
+    pub fn new(
+        governed: &GovernedNamespace,
+        state: &mut PersistedQuotaState,
+        signer: &Signer,
+        now: i64,
+    ) -> Result<Self, Undecidable> {
+        let target = choose_target(governed, state.last_enforced.as_ref())?;
+        let live = governed.namespace.quotas.get(target.name.as_str()).map(|quota| Quota::clone(quota));
+        let present = live.as_ref().map(|quota| quota.hard.requests()).unwrap_or_default();
+        let original = target.original.as_ref().map(OriginalHard::requests).unwrap_or_default();
+        let stated_max = governed.terms.limits(governed.name).max;
+        let max = Stated::from_fn(|resource| stated_max[resource].or(original[resource]));
+
+        let enforced = governed.mode == Mode::Enforce;
+        let needs_max = enforced || governed.adopts().is_some();
+        if needs_max && max == Stated::default() {
+            return Err(Undecidable::NoMax);
+        }
+        // What Observe proposed was never written, and a quota may have been edited meanwhile.
+        let paced = Some(PacedQuota { name: target.name.clone(), enforced });
+        if state.paced != paced {
+            state.paced = paced;
+            state.written.clear();
+            for resource in Resource::ALL {
+                state.pacing[resource].restart_at(present[resource].map(Quantity::to_f64));
+            }
+        }
+        if enforced {
+            state.last_enforced = Some(target.clone());
+        }
+
+        let new_holds = take_new_holds(live.as_ref(), state, signer, governed.uid);
+        let mut all_inputs = PerResource::default();
+        for resource in Resource::ALL {
+            let hold = new_holds[resource].or(state.holds[resource]).filter(|hold| now < hold.until);
+            state.holds[resource] = hold;
+
+            // A key that is new to an adopted quota must not refuse Pods that the quota admits today.
+            let is_new_key =
+                target.original.is_some() && present[resource].is_none() && original[resource].is_none();
+            if (is_new_key && governed.lacks_requests(resource)) || (needs_max && max[resource].is_none()) {
+                state.pacing[resource].restart_at(None);
+                continue;
+            }
+            let inputs = governed.inputs(resource, max[resource], hold);
+            if let Some(hold) = hold
+                && new_holds[resource].is_some()
+            {
+                quota::restart_at_edit(resource, &inputs, &mut state.pacing[resource], hold.amount);
+            }
+            all_inputs[resource] = Some(inputs);
+        }
+        Ok(Self {
+            target,
+            live,
+            budget: governed.terms.budget.clone(),
+            default_requests: governed.terms.default_requests,
+            inputs: all_inputs,
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! The loop that plans and writes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::capacity::RecentAllocatable;
+use super::plan::Plan;
+use super::planner::{ForecastSummary, PlanInputs, Planner};
+use super::writer::Writer;
+use crate::context::Context;
+
+/// Growth windows open and overrides expire with no change to any object.
+const TICK: Duration = Duration::from_secs(1);
+/// A short wait lets a burst of changes make one write, not many.
+const SETTLE: Duration = Duration::from_millis(100);
+/// The loop rests this many times as long as it has worked, so that it takes at most a fifth of a core.
+const REST_FACTOR: u32 = 4;
+
+/// Plans and writes for as long as this replica leads, and again whenever it does.
+pub(crate) async fn run(context: Context) {
+    let mut leadership = context.leadership.clone();
+    // Followers keep this too, so that a failover does not forget the last hour.
+    let mut allocatable = RecentAllocatable::default();
+    loop {
+        if let Some(term) = context.writable() {
+            lead(&context, term, &mut allocatable).await;
+            context.plan.send_replace(Arc::default());
+        } else {
+            allocatable.note(&context.index.read(), tidemark_cluster::now());
+            timeout(SETTLE, leadership.changed()).await.ok();
+        }
+    }
+}
+
+async fn lead(context: &Context, term: u64, allocatable: &mut RecentAllocatable) {
+    let mut changes = context.index.changes();
+    let mut planner = Planner::new(context.signer.clone(), context.settings.unschedulable_after);
+    let mut writer = Writer::new(context.clone(), term);
+    while context.leadership.term() == Some(term) {
+        let started = Instant::now();
+        changes.mark_unchanged();
+        if context.writable() == Some(term) {
+            let plan = tokio::task::block_in_place(|| make_plan(context, &mut planner, &writer, allocatable));
+            let plan = Arc::new(plan);
+            context.plan.send_replace(plan.clone());
+            writer.follow(&plan);
+        }
+        sleep((REST_FACTOR * started.elapsed()).min(TICK)).await;
+        tokio::select! {
+            _ = changes.changed() => sleep(SETTLE).await,
+            () = writer.progress() => {}
+            () = sleep(TICK) => {}
+        }
+    }
+}
+
+fn make_plan(
+    context: &Context,
+    planner: &mut Planner,
+    writer: &Writer,
+    allocatable: &mut RecentAllocatable,
+) -> Plan {
+    let snapshot = context.predictor.snapshot();
+    let usage = context.usage.borrow().clone();
+    let now = tidemark_cluster::now();
+    let allocatable = allocatable.note(&context.index.read(), now);
+    planner.plan(&PlanInputs {
+        index: &context.index,
+        forecast: &|name| snapshot.forecast(name).map(|forecast| ForecastSummary::new(forecast, now)),
+        usage: usage.as_deref(),
+        allocatable,
+        failures: &writer.failures(),
+        now,
+    })
+}

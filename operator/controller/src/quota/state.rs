@@ -1,0 +1,45 @@
+//! What one plan leaves to the next for a namespace. It is kept in the QuotaForecast's status, which
+//! tenants cannot write, so that a new leader goes on where the last one stopped.
+
+use tidemark_features::PerResource;
+use tidemark_policy::pod::Stated;
+use tidemark_policy::quota;
+
+use super::original::OriginalHard;
+use crate::overrides::Hold;
+
+/// The ResourceQuota that a namespace's decisions are about.
+#[derive(Clone, Debug, PartialEq)]
+pub struct QuotaTarget {
+    pub name: String,
+    /// `None` for a quota that Tidemark makes.
+    pub original: Option<OriginalHard>,
+}
+
+/// The quota that the pacing is about.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PacedQuota {
+    pub name: String,
+    pub enforced: bool,
+}
+
+/// A stored state that a newer Tidemark wrote. It is written back as it is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewerState {
+    pub version: u32,
+    pub json: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PersistedQuotaState {
+    /// The quota that was last enforced. Observe leaves this as it is.
+    pub last_enforced: Option<QuotaTarget>,
+    pub paced: Option<PacedQuota>,
+    pub pacing: PerResource<quota::State>,
+    pub holds: PerResource<Option<Hold>>,
+    /// When the newest override was issued. An older one is a replay.
+    pub override_issued: i64,
+    /// The values that Tidemark may have written since the quota last matched the plan. They are not stored.
+    pub written: Vec<Stated>,
+    pub newer: Option<NewerState>,
+}

@@ -1,0 +1,176 @@
+//! The JSON in a QuotaForecast's `status.state`.
+//!
+//! A field that is added within a version must be optional. An earlier release then still reads the
+//! rest, so that a rollback keeps the holds and the adopted values.
+
+use serde::{Deserialize, Serialize};
+use tidemark_features::{PerResource, Quantity};
+use tidemark_policy::pod::Stated;
+use tidemark_policy::quota;
+
+use super::original::StoredOriginalHard;
+use super::state::{NewerState, PacedQuota, PersistedQuotaState, QuotaTarget};
+use super::version::{self, Unreadable};
+use crate::overrides::Hold;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredState {
+    version: u32,
+    held: Option<StoredTarget>,
+    /// The quota's name, and whether it was being enforced.
+    paced: Option<(String, bool)>,
+    pacing: StoredPair<StoredPacing>,
+    holds: StoredPair<Option<StoredHold>>,
+    override_issued: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredPair<T> {
+    cpu: T,
+    memory: T,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredTarget {
+    name: String,
+    original: Option<StoredOriginalHard>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredPacing {
+    quota: Option<f64>,
+    rises: Vec<StoredRise>,
+    lull: Option<StoredLull>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredRise {
+    at: i64,
+    from: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredLull {
+    since: i64,
+    highest_want: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredHold {
+    amount: f64,
+    pin: bool,
+    until: i64,
+}
+
+fn store_pacing(state: &quota::State) -> StoredPacing {
+    StoredPacing {
+        quota: state.quota,
+        rises: state.rises.iter().map(|rise| StoredRise { at: rise.at, from: rise.from }).collect(),
+        lull: state.lull.map(|lull| StoredLull { since: lull.since, highest_want: lull.highest_want }),
+    }
+}
+
+fn load_pacing(stored: StoredPacing) -> quota::State {
+    quota::State {
+        quota: stored.quota,
+        rises: stored.rises.iter().map(|rise| quota::Rise { at: rise.at, from: rise.from }).collect(),
+        lull: stored.lull.map(|lull| quota::Lull { since: lull.since, highest_want: lull.highest_want }),
+    }
+}
+
+fn store_hold(hold: Hold) -> StoredHold {
+    StoredHold { amount: hold.amount, pin: hold.pin, until: hold.until }
+}
+
+fn load_hold(stored: StoredHold) -> Hold {
+    Hold { amount: stored.amount, pin: stored.pin, until: stored.until }
+}
+
+pub fn encode(state: &PersistedQuotaState) -> String {
+    if let Some(newer) = &state.newer {
+        return newer.json.clone();
+    }
+    let stored = StoredState {
+        version: VERSION,
+        held: state.last_enforced.as_ref().map(|target| StoredTarget {
+            name: target.name.clone(),
+            original: target.original.as_ref().map(Into::into),
+        }),
+        paced: state.paced.as_ref().map(|paced| (paced.name.clone(), paced.enforced)),
+        pacing: StoredPair {
+            cpu: store_pacing(&state.pacing.cpu),
+            memory: store_pacing(&state.pacing.memory),
+        },
+        holds: StoredPair {
+            cpu: state.holds.cpu.map(store_hold),
+            memory: state.holds.memory.map(store_hold),
+        },
+        override_issued: state.override_issued,
+    };
+    serde_json::to_string(&stored).unwrap_or_default()
+}
+
+/// With a state that cannot be read, the quota starts from its present value.
+pub fn decode(json: &str) -> PersistedQuotaState {
+    let stored: StoredState = match version::decode(json, VERSION) {
+        Ok(stored) => stored,
+        Err(Unreadable::Damaged) => return PersistedQuotaState::default(),
+        Err(Unreadable::Newer(version)) => {
+            let newer = Some(NewerState { version, json: json.to_owned() });
+            return PersistedQuotaState { newer, ..PersistedQuotaState::default() };
+        }
+    };
+    let pacing =
+        PerResource { cpu: load_pacing(stored.pacing.cpu), memory: load_pacing(stored.pacing.memory) };
+    let paced = stored.paced.map(|(name, enforced)| PacedQuota { name, enforced });
+    let mut written = Vec::new();
+    if paced.as_ref().is_some_and(|paced| paced.enforced) {
+        written.push(Stated::from_fn(|resource| Some(Quantity::covering(resource, pacing[resource].quota?))));
+    }
+    PersistedQuotaState {
+        last_enforced: stored
+            .held
+            .map(|held| QuotaTarget { name: held.name, original: held.original.map(Into::into) }),
+        paced,
+        pacing,
+        holds: PerResource {
+            cpu: stored.holds.cpu.map(load_hold),
+            memory: stored.holds.memory.map(load_hold),
+        },
+        override_issued: stored.override_issued,
+        written,
+        newer: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A state in the form of release 0.1.0, with every field in use.
+    const RELEASED: &str = concat!(
+        r#"{"version":1,"held":{"name":"compute","original":{"version":1,"hard":{"cpu":"40"}}},"#,
+        r#""paced":["compute",true],"pacing":{"cpu":{"quota":10.0,"rises":[{"at":7,"from":5.0}],"lull":null},"#,
+        r#""memory":{"quota":1024.0,"rises":[],"lull":{"since":3,"highest_want":512.0}}},"#,
+        r#""holds":{"cpu":{"amount":8.0,"pin":true,"until":9},"memory":null},"overrideIssued":4}"#
+    );
+
+    #[test]
+    fn what_the_release_wrote_is_read_whole_and_written_the_same() {
+        let state = decode(RELEASED);
+        assert_eq!(state.holds.cpu, Some(Hold { amount: 8.0, pin: true, until: 9 }));
+        assert_eq!(encode(&state), RELEASED);
+    }
+
+    #[test]
+    fn a_newer_state_is_kept_and_a_damaged_one_is_not() {
+        let newer = r#"{"version":2,"pacing":"anything"}"#;
+        assert_eq!(encode(&decode(newer)), newer);
+        for damaged in ["", "{}", r#"{"version":1}"#] {
+            assert_eq!(decode(damaged), PersistedQuotaState::default(), "{damaged}");
+        }
+    }
+}
