@@ -10,10 +10,11 @@ use k8s_openapi::api::core::v1 as core;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tidemark_cluster::slim::{Pod, Pool};
+use tidemark_cluster::steering::{Steered, is_fixture, steered};
 use tidemark_controller::Context;
-use tidemark_controller::nodes::{BoardReader, Steered, is_fixture};
+use tidemark_controller::nodes::BoardReader;
 use tidemark_policy::node::heat::Level;
-use tidemark_policy::node::steering::{self, BEST_SCORE, Door};
+use tidemark_policy::node::steering::{self, BEST_SCORE, NodeGate};
 use tidemark_policy::node::{Load, load};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
@@ -46,20 +47,19 @@ impl Extender {
     fn look(&self, call: &Call) -> (Load, Vec<(String, Option<Steered>)>) {
         let (pod, board, index) =
             (Pod::new(&call.pod, &mut Pool::default()), self.board.get(), self.context.index.read());
-        let guest =
-            is_fixture(&index, call.pod.metadata.namespace.as_deref().unwrap_or_default(), &pod).is_none();
+        let guest = !is_fixture(&index, call.pod.metadata.namespace.as_deref().unwrap_or_default(), &pod);
         let objects = call.nodes.iter().flat_map(|list| &list.items).map(name);
         let (names, now) =
             (call.node_names.iter().flatten().map(String::as_str).chain(objects), tidemark_cluster::now());
         let candidates =
-            names.map(|name| (name.to_owned(), board.steered(&index, name, now).filter(|_| guest)));
+            names.map(|name| (name.to_owned(), steered(&board, &index, name, now).filter(|_| guest)));
         (steering::expected(load(pod.shape.admitted)), candidates.collect())
     }
 }
 
 async fn filter(State(extender): State<Arc<Extender>>, Json(mut call): Json<Call>) -> Json<Value> {
     let (_, candidates) = extender.look(&call);
-    let door = |(_, steered): &(String, Option<Steered>)| Door {
+    let door = |(_, steered): &(String, Option<Steered>)| NodeGate {
         groups: vec![()],
         close: steered.is_some_and(|it| it.level == Level::Critical),
         heat: steered.map_or(0.0, |it| it.gauge.heat()),

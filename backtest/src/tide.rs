@@ -1,7 +1,7 @@
 //! A namespace's CPU requests under in-place resize, as if it were one container.
 
 use tidemark_features::{Quantity, Resource, Slot};
-use tidemark_policy::node::tide::{Container, request};
+use tidemark_policy::node::tide::{TideContainer, request};
 
 /// A NodePolicy's default `tide.fallAfterSeconds`.
 const FALL_AFTER_SLOTS: i64 = 3;
@@ -25,7 +25,7 @@ impl Tide {
         // In shares of one core, so that the steps are the same for a namespace of any size.
         let (reserved, cores) = (self.held * declared, |share: f64| Quantity::covering(Resource::Cpu, share));
         let held = share.filter(|_| declared > 0.0).map_or(1.0, |share| {
-            let container = Container {
+            let container = TideContainer {
                 declared: cores(1.0),
                 present: cores(self.held),
                 floor: cores(cap.recip()),

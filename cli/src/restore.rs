@@ -12,8 +12,8 @@ use tidemark_cluster::crd::Mode;
 use tidemark_cluster::index::Index;
 use tidemark_cluster::names::{ORIGINAL_REQUESTS, OVERSELL_REASON, TIDE};
 use tidemark_cluster::slim::{Name, Phase, Pod};
+use tidemark_cluster::write::{PodId, evict, resize};
 use tidemark_cluster::{describe, has_code, oversell};
-use tidemark_controller::nodes::{evict, resize};
 use tidemark_features::Resource;
 use tidemark_policy::pod::{PodResources, Role};
 
@@ -85,13 +85,18 @@ struct Patient<'a> {
 }
 
 impl Patient<'_> {
+    fn id(&self) -> PodId<'_> {
+        PodId { namespace: self.namespace, name: self.name, uid: &self.pod.uid }
+    }
+
     fn api(&self) -> Api<core::Pod> {
         Api::namespaced(self.client.clone(), self.namespace)
     }
 
     /// `Ok(false)` if the kubelet has no room, in which case the Pod is as it was.
     async fn resize(&self, wanted: &PodResources) -> kube::Result<bool> {
-        let (target, started) = ((self.namespace, self.name, &*self.pod.uid), Instant::now());
+        let target = self.id();
+        let started = Instant::now();
         resize(self.client, target, &self.pod.shape.spec, wanted).await?;
         loop {
             let live = self.api().get(self.name).await?;
@@ -131,7 +136,7 @@ impl Patient<'_> {
     async fn replace(&self, owner: &str) -> anyhow::Result<()> {
         let failed = |error| anyhow::anyhow!(describe(&error));
         let (ready, started) = (self.ready_siblings(owner).await.map_err(failed)?, Instant::now());
-        while let Err(error) = evict(self.client, self.namespace, self.name, &self.pod.uid).await {
+        while let Err(error) = evict(self.client, self.id()).await {
             if !has_code(&error, 429) || started.elapsed() > self.args.timeout {
                 return Err(failed(error));
             }

@@ -13,7 +13,7 @@ use serde_json::json;
 use tidemark_cluster::crd::{NodePolicy, QuotaPolicy};
 use tidemark_cluster::index::Index;
 use tidemark_cluster::names::{ALLOCATABLE, REPLICAS, TAINTS, TIDEMARK, WEBHOOK};
-use tidemark_controller::nodes::set_taints;
+use tidemark_cluster::write::set_taints;
 use tidemark_controller::quota::steps::{self, Step, deleted};
 use tidemark_features::Resource;
 

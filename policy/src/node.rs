@@ -1,10 +1,14 @@
-//! What keeps a lost bet on overselling from hurting anyone. Times are Unix seconds.
+//! Decisions on nodes: how hot each is, where Pods should go, and which are throttled, evicted or resized.
+//! Times are Unix seconds.
 
+pub mod facts;
 pub mod heat;
 pub mod inflation;
+pub mod ledger;
 pub mod pressure;
 pub mod relief;
 pub mod steering;
+pub mod taints;
 pub mod throttle;
 pub mod tide;
 
@@ -36,7 +40,7 @@ pub struct Rank {
 }
 
 impl Rank {
-    /// The part that people chose.
+    /// The part of the rank that people chose: the Pod's priority and its namespace's tier.
     pub fn standing(self) -> (i32, i32) {
         (self.priority, self.tier)
     }

@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 use tidemark_cluster::index::Index;
 use tidemark_cluster::names::TAINT_CRITICAL;
+use tidemark_cluster::steering::is_fixture;
 use tidemark_controller::Context;
-use tidemark_controller::nodes::is_fixture;
 use tidemark_features::{Quantity, Resource};
 use tidemark_policy::node::inflation;
 
@@ -20,7 +20,7 @@ fn objection(index: &Index, request: &Request) -> Option<String> {
     let pod = index
         .namespace(&request.namespace)
         .and_then(|it| it.pods.get(request.object["metadata"]["name"].as_str()?));
-    if pod.is_some_and(|pod| is_fixture(index, &request.namespace, pod).is_some()) {
+    if pod.is_some_and(|pod| is_fixture(index, &request.namespace, pod)) {
         return None;
     }
     if node

@@ -6,7 +6,7 @@ use tidemark_cluster::names::ALLOCATABLE;
 use tidemark_cluster::slim::{Inflation, Node, spell_inflation};
 use tidemark_controller::Context;
 use tidemark_features::{Quantity, Resource};
-use tidemark_policy::node::inflation::{Update, inflate};
+use tidemark_policy::node::inflation::{AllocatableUpdate, inflate};
 
 use crate::review::{AdmissionError, Answer, Changes, Request, typed};
 use crate::{Hook, Interest};
@@ -39,7 +39,7 @@ impl Hook for NodeStatus {
         };
         let (mut changes, mut records) = (Changes::default(), Inflation::default());
         for r in Resource::ALL {
-            let update = Update {
+            let update = AllocatableUpdate {
                 allocatable: new.allocatable[r],
                 capacity: new.capacity[r],
                 capacity_changed: new.capacity[r] != old.capacity[r],

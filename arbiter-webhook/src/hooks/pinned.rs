@@ -4,8 +4,9 @@ use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Pod;
 use tidemark_cluster::events::{Note, Subject};
 use tidemark_cluster::slim::{self, Pool};
+use tidemark_cluster::steering::{is_fixture, steered};
 use tidemark_controller::Context;
-use tidemark_controller::nodes::{BoardReader, is_fixture};
+use tidemark_controller::nodes::BoardReader;
 use tidemark_policy::node::heat::Level;
 
 use crate::review::{AdmissionError, Answer, Request, typed};
@@ -42,9 +43,9 @@ impl Hook for Pinned {
         let object: Pod = typed(&request.object)?;
         let (pod, board, index) =
             (slim::Pod::new(&object, &mut Pool::default()), self.board.get(), self.context.index.read());
-        let guest = pod.node.as_ref().filter(|_| is_fixture(&index, &request.namespace, &pod).is_none());
+        let guest = pod.node.as_ref().filter(|_| !is_fixture(&index, &request.namespace, &pod));
         let steered =
-            guest.and_then(|node| Some((node, board.steered(&index, node, tidemark_cluster::now())?)));
+            guest.and_then(|node| Some((node, steered(&board, &index, node, tidemark_cluster::now())?)));
         let Some((node, steered)) = steered.filter(|(_, steered)| steered.level == Level::Critical) else {
             return Ok(Answer::unchanged());
         };

@@ -106,7 +106,7 @@ async fn drain(mut queue: mpsc::Receiver<(Subject, Note)>, client: Client, insta
         {
             Ok(Ok(_)) => drop(recent.insert(entry, Instant::now())),
             Ok(Err(error)) => {
-                tracing::warn!("writing the Event {:?}: {}", entry.1.message, crate::describe(&error))
+                tracing::warn!("writing the Event {:?}: {}", entry.1.message, crate::errors::describe(&error))
             }
             Err(_) => tracing::warn!("writing the Event {:?}: no answer in time", entry.1.message),
         }

@@ -117,8 +117,8 @@ impl Election {
             let failure = match timeout(self.duration / 3, self.round()).await {
                 Ok(Ok(())) => None,
                 // Another replica wrote first; the next round reads what.
-                Ok(Err(error)) if crate::has_code(&error, 409) => None,
-                Ok(Err(error)) => Some(crate::describe(&error)),
+                Ok(Err(error)) if crate::errors::has_code(&error, 409) => None,
+                Ok(Err(error)) => Some(crate::errors::describe(&error)),
                 Err(_) => Some("the API server did not answer in time".into()),
             };
             if let Some(failure) = failure {

@@ -91,7 +91,7 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
         let slot = self.slot(key, Instant::now(), worth_keeping);
         let answer = slot.get_or_try_init(|| async {
             let _turn = self.in_flight.acquire().await;
-            ask.await.map_err(|error| Unanswered(crate::describe(&error)))
+            ask.await.map_err(|error| Unanswered(crate::errors::describe(&error)))
         });
         let late = |_| Unanswered("the API server did not answer in time".into());
         tokio::time::timeout(TIMEOUT, answer).await.map_err(late)?.cloned()

@@ -102,15 +102,15 @@ impl SharedIndex {
                         Some(Ok(watcher::Event::Init)) => {}
                         Some(Ok(event)) => {
                             absent = false;
-                            shared.update(|index| index.handle(&event, crate::now()));
+                            shared.update(|index| index.handle(&event, crate::clock::now()));
                         }
                         Some(Err(error)) => break error,
                         None => return,
                     }
                 };
-                let refused = |code| matches!(&error, watcher::Error::InitialListFailed(it) if crate::has_code(it, code));
+                let refused = |code| matches!(&error, watcher::Error::InitialListFailed(it) if crate::errors::has_code(it, code));
                 if (refused(404) || refused(403)) && !std::mem::replace(&mut absent, true) {
-                    shared.update(|index| index.handle(&watcher::Event::<K>::InitDone, crate::now()));
+                    shared.update(|index| index.handle(&watcher::Event::<K>::InitDone, crate::clock::now()));
                 }
                 let complaint = explain(&error);
                 if !refused(404) && complaint != last_complaint {
@@ -135,7 +135,7 @@ impl SharedIndex {
             let mut failed_at = tokio::time::Instant::now();
             while let Some(event) = events.next().await {
                 match event {
-                    Ok(event) => shared.update(|index| index.handle(&event, crate::now())),
+                    Ok(event) => shared.update(|index| index.handle(&event, crate::clock::now())),
                     Err(error) => {
                         // A watch that resumes says nothing, so only a quiet spell shows that it has.
                         if failed_at.elapsed() > 4 * LONGEST_RETRY {
@@ -154,7 +154,9 @@ impl SharedIndex {
 fn explain(error: &watcher::Error) -> String {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
     match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => crate::describe(error),
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => {
+            crate::errors::describe(error)
+        }
         WatchError(status) => status.message.clone(),
         other => other.to_string(),
     }

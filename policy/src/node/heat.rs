@@ -5,10 +5,17 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tidemark_features::{GIB, MIB, Resource};
 
-use super::Load;
+use super::{Load, scaled};
 
 /// A critical node stays so until it has this much more, so that noise does not move its taint.
 const CRITICAL_MARGIN: f64 = 32.0 * MIB;
+
+/// The share of CPU in use above which Pods are taken to wait for one.
+const WAITING_STARTS: f64 = 0.875;
+/// The share of time that Pods are taken to wait on a full node.
+const WAITING_WHEN_FULL: f64 = 0.5;
+/// The least share of time that Pods are taken to wait on a node that is hot for CPU.
+const WAITING_WHEN_HOT: f64 = 0.2;
 
 /// Shares are of real capacity, 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,7 +25,7 @@ pub struct Thresholds {
     pub hot_after: i64,
     /// With fewer bytes available, a node is critical.
     pub critical_available: f64,
-    /// At this heat it is critical already under `critical_heat_available`.
+    /// At this heat a node is critical already under `critical_heat_available`.
     pub critical_heat: f64,
     pub critical_heat_available: f64,
     /// How long a Pod takes to show in its node's usage.
@@ -48,7 +55,7 @@ pub struct Gauge {
     pub used: Load,
     /// The allocatable that the kubelet reports, before any overselling.
     pub capacity: Load,
-    /// Bytes of memory.
+    /// The bytes of memory that the node can still give to Pods.
     pub available: f64,
 }
 
@@ -61,10 +68,15 @@ impl Gauge {
         self.share(Resource::Cpu).max(self.share(Resource::Memory))
     }
 
-    /// With more load, or with a negative one less.
+    /// The same node with more load.
     pub fn plus(self, load: Load) -> Self {
         let used = Load::from_fn(|resource| (self.used[resource] + load[resource]).max(0.0));
         Self { used, available: self.available - load.memory, ..self }
+    }
+
+    /// The same node with less load.
+    pub fn minus(self, load: Load) -> Self {
+        self.plus(scaled(load, -1.0))
     }
 
     /// The resource that is above its share. Memory comes first, since it cannot be throttled.
@@ -72,20 +84,22 @@ impl Gauge {
         [Resource::Memory, Resource::Cpu].into_iter().find(|r| self.share(*r) > shares[*r])
     }
 
-    /// The bytes that it lacks to be out of the critical range. Negative if it has some to spare.
-    pub fn lack(&self, limits: &Thresholds) -> f64 {
-        let strained = self.heat() >= limits.critical_heat;
-        limits.critical_available.max(if strained { limits.critical_heat_available } else { 0.0 })
-            - self.available
+    /// The bytes that the node lacks to be out of the critical range. Negative if it has some to spare.
+    pub fn lack(&self, thresholds: &Thresholds) -> f64 {
+        let mut needed = thresholds.critical_available;
+        if self.heat() >= thresholds.critical_heat {
+            needed = needed.max(thresholds.critical_heat_available);
+        }
+        needed - self.available
     }
 
-    pub fn is_critical(&self, limits: &Thresholds) -> bool {
-        self.lack(limits) > 0.0
+    pub fn is_critical(&self, thresholds: &Thresholds) -> bool {
+        self.lack(thresholds) > 0.0
     }
 
-    /// Whether it is neither above the hot mark nor critical.
-    pub fn is_safe(&self, limits: &Thresholds) -> bool {
-        self.above(limits.hot).is_none() && !self.is_critical(limits)
+    /// Whether the node is neither above the hot mark nor critical.
+    pub fn is_safe(&self, thresholds: &Thresholds) -> bool {
+        self.above(thresholds.hot).is_none() && !self.is_critical(thresholds)
     }
 }
 
@@ -115,39 +129,50 @@ impl Level {
     }
 }
 
+/// A node's heat as the leader last saw it. Every replica steers Pods by this.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeHeat {
+    pub measured_at: i64,
+    pub level: Level,
+    pub gauge: Gauge,
+    /// The gauge with each Pod at its namespace's bound on the next hour.
+    pub forecast: Gauge,
+}
+
 /// Turns one node's measurements into its level.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Thermostat {
+pub struct HeatTracker {
     measured_at: Option<i64>,
     above_since: Option<i64>,
     hot: bool,
     critical: bool,
 }
 
-impl Thermostat {
+impl HeatTracker {
     /// A measurement older than the last one is ignored.
-    pub fn observe(&mut self, at: i64, gauge: &Gauge, limits: &Thresholds) {
+    pub fn observe(&mut self, at: i64, gauge: &Gauge, thresholds: &Thresholds) {
         if self.measured_at > Some(at) {
             return;
         }
         // Nobody knows what happened during a gap, so it does not count as time above the mark.
-        if !self.is_fresh(at, limits) {
+        if !self.is_fresh(at, thresholds) {
             *self = Self::default();
         }
         self.measured_at = Some(at);
-        self.above_since = gauge.above(limits.hot).map(|_| self.above_since.unwrap_or(at));
-        self.critical = gauge.lack(limits) > if self.critical { -CRITICAL_MARGIN } else { 0.0 };
-        let sustained = self.above_since.is_some_and(|since| at - since >= limits.hot_after);
-        self.hot = (self.hot || sustained || self.critical) && gauge.above(limits.cool).is_some();
+        self.above_since = gauge.above(thresholds.hot).map(|_| self.above_since.unwrap_or(at));
+        let margin = if self.critical { CRITICAL_MARGIN } else { 0.0 };
+        self.critical = gauge.lack(thresholds) + margin > 0.0;
+        let sustained = self.above_since.is_some_and(|since| at - since >= thresholds.hot_after);
+        self.hot = (self.hot || sustained || self.critical) && gauge.above(thresholds.cool).is_some();
     }
 
-    fn is_fresh(&self, now: i64, limits: &Thresholds) -> bool {
-        self.measured_at.is_some_and(|at| now - at <= limits.stale_after)
+    fn is_fresh(&self, now: i64, thresholds: &Thresholds) -> bool {
+        self.measured_at.is_some_and(|at| now - at <= thresholds.stale_after)
     }
 
-    pub fn level(&self, now: i64, limits: &Thresholds) -> Level {
+    pub fn level(&self, now: i64, thresholds: &Thresholds) -> Level {
         match self {
-            _ if !self.is_fresh(now, limits) => Level::Unknown,
+            _ if !self.is_fresh(now, thresholds) => Level::Unknown,
             Self { critical: true, .. } => Level::Critical,
             Self { hot: true, .. } => Level::Hot,
             _ => Level::Cool,
@@ -157,10 +182,12 @@ impl Thermostat {
 
 /// The share of time that a node's Pods are taken to wait for a CPU. Where the kernel does not say, a
 /// full node shows it: usage cannot rise past capacity, however much more is wanted.
-pub fn saturation(gauge: &Gauge, level: Level, limits: &Thresholds) -> f64 {
+pub fn saturation(gauge: &Gauge, level: Level, thresholds: &Thresholds) -> f64 {
     let share = gauge.share(Resource::Cpu);
-    let hot = level >= Level::Hot && share > limits.hot.cpu;
-    ((share - 0.875) * 4.0).clamp(if hot { 0.2 } else { 0.0 }, 0.5)
+    let hot = level >= Level::Hot && share > thresholds.hot.cpu;
+    let least = if hot { WAITING_WHEN_HOT } else { 0.0 };
+    let toward_full = (share - WAITING_STARTS) / (1.0 - WAITING_STARTS);
+    (toward_full * WAITING_WHEN_FULL).clamp(least, WAITING_WHEN_FULL)
 }
 
 #[cfg(test)]
@@ -176,7 +203,8 @@ pub(super) mod tests {
 
     #[test]
     fn a_node_is_hot_after_a_minute_above_80_until_it_is_under_70() {
-        let (mut thermostat, limits) = (Thermostat::default(), Thresholds::default());
+        let mut tracker = HeatTracker::default();
+        let thresholds = Thresholds::default();
         for (at, cpu, memory, level) in [
             (0, 81.0, 10.0, Cool),
             (50, 80.0, 10.0, Cool),
@@ -189,15 +217,16 @@ pub(super) mod tests {
             (150, 99.0, 10.0, Cool),
             (211, 99.0, 10.0, Cool),
         ] {
-            thermostat.observe(at, &gauge(cpu, memory), &limits);
-            assert_eq!(thermostat.level(at, &limits), level, "at {at}");
+            tracker.observe(at, &gauge(cpu, memory), &thresholds);
+            assert_eq!(tracker.level(at, &thresholds), level, "at {at}");
         }
-        assert_eq!([271, 272].map(|now| thermostat.level(now, &limits)), [Cool, Unknown]);
+        assert_eq!([271, 272].map(|now| tracker.level(now, &thresholds)), [Cool, Unknown]);
     }
 
     #[test]
     fn a_node_is_critical_at_once_and_noise_does_not_end_it() {
-        let (mut thermostat, limits) = (Thermostat::default(), Thresholds::default());
+        let mut tracker = HeatTracker::default();
+        let thresholds = Thresholds::default();
         for (memory, mebibytes, level) in [
             (50.0, 300.0, Cool),
             (50.0, 299.0, Critical),
@@ -207,8 +236,8 @@ pub(super) mod tests {
             (85.0, 1023.0, Critical),
             (50.0, 1023.0, Cool),
         ] {
-            thermostat.observe(0, &Gauge { available: mebibytes * MIB, ..gauge(0.0, memory) }, &limits);
-            assert_eq!(thermostat.level(0, &limits), level, "{memory}% with {mebibytes}Mi");
+            tracker.observe(0, &Gauge { available: mebibytes * MIB, ..gauge(0.0, memory) }, &thresholds);
+            assert_eq!(tracker.level(0, &thresholds), level, "{memory}% with {mebibytes}Mi");
         }
     }
 

@@ -7,11 +7,16 @@ use tidemark_features::Resource;
 
 use super::heat::{Gauge, Thresholds};
 use super::steering::expected;
-use super::{Load, Rank, scaled};
+use super::{Load, Rank};
+
+/// Evicting a Pod is not worth it if that frees less than this share of what the node's mean Pod would,
+const NEGLIGIBLE_OF_MEAN: f64 = 0.1;
+/// and less than this share of the node.
+const NEGLIGIBLE_OF_NODE: f64 = 0.01;
 
 /// Why a Pod stays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Spared {
+pub enum SpareReason {
     System,
     DaemonSet,
     Bare,
@@ -30,62 +35,74 @@ pub enum Spared {
     Outranks,
 }
 
-impl fmt::Display for Spared {
+impl fmt::Display for SpareReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Spared::System => "system",
-            Spared::DaemonSet => "DaemonSet",
-            Spared::Bare => "no owner",
-            Spared::LocalStorage => "local storage",
-            Spared::VolumeClaim => "volume claim",
-            Spared::DoNotEvict => "do-not-evict",
-            Spared::WouldReturn => "would land straight back",
-            Spared::JustMoved => "just moved",
-            Spared::DisruptionBudget => "disruption budget",
-            Spared::EvictionFailed => "eviction failed",
-            Spared::Unmeasured => "not measured",
-            Spared::Idle => "uses too little to help",
-            Spared::NowhereCooler => "nowhere cooler to go",
-            Spared::Outranks => "outranks the Pods that cause the load",
+            SpareReason::System => "system",
+            SpareReason::DaemonSet => "DaemonSet",
+            SpareReason::Bare => "no owner",
+            SpareReason::LocalStorage => "local storage",
+            SpareReason::VolumeClaim => "volume claim",
+            SpareReason::DoNotEvict => "do-not-evict",
+            SpareReason::WouldReturn => "would land straight back",
+            SpareReason::JustMoved => "just moved",
+            SpareReason::DisruptionBudget => "disruption budget",
+            SpareReason::EvictionFailed => "eviction failed",
+            SpareReason::Unmeasured => "not measured",
+            SpareReason::Idle => "uses too little to help",
+            SpareReason::NowhereCooler => "nowhere cooler to go",
+            SpareReason::Outranks => "outranks the Pods that cause the load",
         })
     }
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Resident {
+/// A Pod that could be throttled or evicted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct EvictionCandidate {
     pub rank: Rank,
     pub used: Load,
     pub requests: Load,
     /// Whether its memory has kept rising.
     pub growing: bool,
-    pub spared: Option<Spared>,
+    pub spared: Option<SpareReason>,
 }
 
-impl Resident {
+impl EvictionCandidate {
     /// The order in which Pods give way when `resource` is short.
     pub fn order(&self, other: &Self, resource: Resource) -> Ordering {
         let over = |pod: &Self| pod.used[resource] - pod.requests[resource];
         self.rank.cmp(&other.rank).then(over(other).total_cmp(&over(self)))
     }
 
-    /// Part of the node rather than a guest on it.
+    /// The load that the Pod's replacement will bring to another node. A leak fits nowhere at its present
+    /// size, but its replacement starts small.
+    fn replacement_load(&self, short: Resource, node_is_critical: bool) -> Load {
+        let leaks = self.growing && self.used.memory > self.requests.memory;
+        if short == Resource::Memory && (node_is_critical || leaks) {
+            Load { memory: expected(self.requests).memory.min(self.used.memory), ..self.used }
+        } else {
+            self.used
+        }
+    }
+
+    /// Whether the Pod belongs to the node itself: a system Pod, or one of a DaemonSet.
     pub fn is_fixture(&self) -> bool {
-        matches!(self.spared, Some(Spared::System | Spared::DaemonSet))
+        matches!(self.spared, Some(SpareReason::System | SpareReason::DaemonSet))
     }
 }
 
 /// A cool node that is open to new Pods.
 #[derive(Clone, Debug)]
-pub struct Haven {
-    /// With the Pods that are on their way to it.
+pub struct TargetNode {
+    /// The node's load, with the Pods that are on their way to it.
     pub gauge: Gauge,
-    /// Allocatable, less the requests of its Pods.
+    /// The node's allocatable, less the requests of its Pods.
     pub free: Load,
-    pub limits: Thresholds,
+    pub thresholds: Thresholds,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cause {
+pub enum ReliefCause {
     Heat,
     /// A Pod of this priority waits for the node. Those below it go even with nowhere to go.
     Yield(i32),
@@ -95,22 +112,22 @@ pub enum Cause {
 
 /// The node to relieve.
 #[derive(Clone, Copy, Debug)]
-pub struct Source {
-    /// Without the Pods that are already leaving.
+pub struct SourceNode {
+    /// The node's load, without the Pods that are already leaving.
     pub gauge: Gauge,
-    pub limits: Thresholds,
-    pub cause: Cause,
+    pub thresholds: Thresholds,
+    pub cause: ReliefCause,
 }
 
-impl Source {
+impl SourceNode {
     /// The resource that is short, and by how much.
     pub fn excess(&self) -> Option<(Resource, f64)> {
-        let Self { gauge, limits, cause } = self;
-        let over = |resource| gauge.used[resource] - limits.cool[resource] * gauge.capacity[resource];
+        let Self { gauge, thresholds, cause } = self;
+        let over = |resource| gauge.used[resource] - thresholds.cool[resource] * gauge.capacity[resource];
         let shortages = match cause {
-            Cause::Room(cores) => [0.0, *cores],
-            Cause::Heat | Cause::Yield(_) => {
-                [over(Resource::Memory).max(gauge.lack(limits)), over(Resource::Cpu)]
+            ReliefCause::Room(cores) => [0.0, *cores],
+            ReliefCause::Heat | ReliefCause::Yield(_) => {
+                [over(Resource::Memory).max(gauge.lack(thresholds)), over(Resource::Cpu)]
             }
         };
         [Resource::Memory, Resource::Cpu].into_iter().zip(shortages).find(|(_, amount)| *amount > 0.0)
@@ -119,7 +136,7 @@ impl Source {
 
 /// Positions are those in the slices given to [`next`].
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum ReliefVerdict {
     /// The node is projected under the cool mark.
     Relieved,
     Evict {
@@ -129,22 +146,22 @@ pub enum Verdict {
         arriving: Load,
     },
     /// Why each Pod stays.
-    Stuck(Vec<Spared>),
+    Stuck(Vec<SpareReason>),
 }
 
-/// The next Pod to evict. `may_land(pod, haven)` says whether the scheduler could put it there.
+/// The next Pod to evict. `may_land(pod, target)` says whether the scheduler could put it there.
 pub fn next(
-    source: &Source,
-    pods: &[Resident],
-    havens: &[Haven],
+    source: &SourceNode,
+    pods: &[EvictionCandidate],
+    targets: &[TargetNode],
     may_land: impl Fn(usize, usize) -> bool,
-) -> Verdict {
-    let Some((short, excess)) = source.excess() else { return Verdict::Relieved };
-    let critical = source.gauge.is_critical(&source.limits);
-    let for_room = matches!(source.cause, Cause::Room(_));
-    let frees = |pod: &Resident| if for_room { pod.requests[short] } else { pod.used[short] };
+) -> ReliefVerdict {
+    let Some((short, excess)) = source.excess() else { return ReliefVerdict::Relieved };
+    let critical = source.gauge.is_critical(&source.thresholds);
+    let for_room = matches!(source.cause, ReliefCause::Room(_));
+    let frees = |pod: &EvictionCandidate| if for_room { pod.requests[short] } else { pod.used[short] };
     let mean = pods.iter().map(frees).sum::<f64>() / pods.len().max(1) as f64;
-    let negligible = (0.1 * mean).min(0.01 * source.gauge.capacity[short]);
+    let negligible = (NEGLIGIBLE_OF_MEAN * mean).min(NEGLIGIBLE_OF_NODE * source.gauge.capacity[short]);
 
     let mut order: Vec<usize> = (0..pods.len()).collect();
     order.sort_by(|a, b| pods[*a].order(&pods[*b], short));
@@ -153,41 +170,30 @@ pub fn next(
         let pod = &pods[position];
         let lower =
             pods.iter().filter(|other| !other.is_fixture() && other.rank.standing() < pod.rank.standing());
-        // A leak fits nowhere at its present size, but its replacement starts small.
-        let afresh =
-            short == Resource::Memory && (critical || (pod.growing && pod.used.memory > pod.requests.memory));
-        let arriving = Load {
-            memory: if afresh { expected(pod.requests).memory.min(pod.used.memory) } else { pod.used.memory },
-            ..pod.used
-        };
-        let suits = |(at, haven): &(usize, &Haven)| {
-            Resource::ALL.into_iter().all(|r| pod.requests[r] <= haven.free[r])
-                && haven.gauge.above(haven.limits.cool).is_none()
-                && haven.gauge.plus(arriving).is_safe(&haven.limits)
+        let arriving = pod.replacement_load(short, critical);
+        let suits = |(at, target): &(usize, &TargetNode)| {
+            Resource::ALL.into_iter().all(|r| pod.requests[r] <= target.free[r])
+                && target.gauge.above(target.thresholds.cool).is_none()
+                && target.gauge.plus(arriving).is_safe(&target.thresholds)
                 && may_land(position, *at)
         };
         let coolest = || {
-            let suitable = havens.iter().enumerate().filter(suits);
+            let suitable = targets.iter().enumerate().filter(suits);
             suitable.min_by(|a, b| a.1.gauge.heat().total_cmp(&b.1.gauge.heat())).map(|(at, _)| at)
         };
-        let yields = matches!(source.cause, Cause::Yield(priority) if pod.rank.priority < priority);
+        let yields = matches!(source.cause, ReliefCause::Yield(priority) if pod.rank.priority < priority);
         reasons.push(match pod.spared {
-            Some(spared) if !(spared == Spared::JustMoved && (critical || yields)) => spared,
-            _ if frees(pod) <= negligible => Spared::Idle,
+            Some(spared) if !(spared == SpareReason::JustMoved && (critical || yields)) => spared,
+            _ if frees(pod) <= negligible => SpareReason::Idle,
             // Nobody pays for Pods of lower standing that could not be moved.
-            _ if lower.map(frees).sum::<f64>() >= excess => Spared::Outranks,
+            _ if lower.map(frees).sum::<f64>() >= excess => SpareReason::Outranks,
             _ => match coolest() {
-                None if !yields => Spared::NowhereCooler,
-                to => return Verdict::Evict { pod: position, short, to, arriving },
+                None if !yields => SpareReason::NowhereCooler,
+                to => return ReliefVerdict::Evict { pod: position, short, to, arriving },
             },
         });
     }
-    Verdict::Stuck(reasons)
-}
-
-/// A gauge without the load of Pods that are leaving.
-pub fn without(gauge: Gauge, leaving: Load) -> Gauge {
-    gauge.plus(scaled(leaving, -1.0))
+    ReliefVerdict::Stuck(reasons)
 }
 
 #[cfg(test)]

@@ -3,9 +3,9 @@
 use tidemark_features::{PerResource, Resource};
 
 use super::heat::{Gauge, Thresholds};
-use super::relief::{Resident, Spared};
+use super::relief::{EvictionCandidate, SpareReason};
 
-/// Aiming at the cool mark itself would leave the node hot half the time.
+/// The share of the cool mark to aim for. Aiming at the cool mark itself would leave the node hot half the time.
 const AIM: f64 = 0.95;
 /// The kernel's smallest quota: 1 ms of each 100.
 const LEAST_CORES: f64 = 0.01;
@@ -23,19 +23,22 @@ pub fn demand(used: f64, cap: Option<f64>, wanted: f64) -> f64 {
 /// The caps, by position in `pods`, that bring a node under the cool mark. `gauge` and `pods` hold
 /// [`demand`], so that a cap is not lifted merely because it works. CPU is left at least
 /// `floor` × the request. Memory is only kept from growing.
-pub fn caps(gauge: &Gauge, limits: &Thresholds, pods: &[Resident], floor: f64) -> Vec<Caps> {
+pub fn caps(gauge: &Gauge, thresholds: &Thresholds, pods: &[EvictionCandidate], floor: f64) -> Vec<Caps> {
     let mut caps = vec![Caps::default(); pods.len()];
     let highest = pods.iter().filter(|pod| !pod.is_fixture()).map(|pod| pod.rank.standing()).max();
     for resource in Resource::ALL {
-        let over = |aim: f64| gauge.used[resource] - aim * limits.cool[resource] * gauge.capacity[resource];
+        let over =
+            |aim: f64| gauge.used[resource] - aim * thresholds.cool[resource] * gauge.capacity[resource];
         let mut excess = match resource {
             Resource::Cpu if over(1.0) > 0.0 => over(AIM),
             Resource::Cpu => 0.0,
-            Resource::Memory => over(1.0).max(gauge.lack(limits)),
+            Resource::Memory => over(1.0).max(gauge.lack(thresholds)),
         };
         let mut low: Vec<_> = pods.iter().zip(&mut caps).collect();
         low.retain(|(pod, _)| {
-            Some(pod.rank.standing()) < highest && !pod.is_fixture() && pod.spared != Some(Spared::DoNotEvict)
+            Some(pod.rank.standing()) < highest
+                && !pod.is_fixture()
+                && pod.spared != Some(SpareReason::DoNotEvict)
         });
         low.sort_by(|a, b| a.0.order(b.0, resource));
         for (pod, caps) in low {
@@ -45,7 +48,10 @@ pub fn caps(gauge: &Gauge, limits: &Thresholds, pods: &[Resident], floor: f64) -
             };
             let cut = (pod.used[resource] - least).min(excess);
             if cut > 0.0 {
-                caps[resource] = Some(pod.used[resource] - if resource == Resource::Cpu { cut } else { 0.0 });
+                caps[resource] = Some(match resource {
+                    Resource::Cpu => pod.used.cpu - cut,
+                    Resource::Memory => pod.used.memory,
+                });
                 excess -= cut;
             }
         }
@@ -61,16 +67,16 @@ mod tests {
     use super::super::{Load, Rank};
     use super::*;
 
-    fn pod(priority: i32, cores: f64, gibibytes: f64) -> Resident {
-        Resident {
+    fn pod(priority: i32, cores: f64, gibibytes: f64) -> EvictionCandidate {
+        EvictionCandidate {
             rank: Rank { priority, ..Rank::default() },
             used: Load { cpu: cores, memory: gibibytes * GIB },
             requests: Load { cpu: 1.0, memory: 2.0 * GIB },
-            ..Resident::default()
+            ..EvictionCandidate::default()
         }
     }
 
-    fn millicores(cpu: f64, pods: &[Resident], floor: f64) -> Vec<Option<i64>> {
+    fn millicores(cpu: f64, pods: &[EvictionCandidate], floor: f64) -> Vec<Option<i64>> {
         let caps = caps(&gauge(cpu, 0.0), &Thresholds::default(), pods, floor);
         caps.iter().map(|caps| caps.cpu.map(|cores| (cores * 1000.0).round() as i64)).collect()
     }
@@ -86,7 +92,8 @@ mod tests {
 
     #[test]
     fn nobody_is_throttled_for_an_equal_or_for_a_daemon() {
-        let daemon = |priority| Resident { spared: Some(Spared::DaemonSet), ..pod(priority, 2.0, 0.0) };
+        let daemon =
+            |priority| EvictionCandidate { spared: Some(SpareReason::DaemonSet), ..pod(priority, 2.0, 0.0) };
         assert_eq!(
             millicores(100.0, &[pod(0, 3.0, 0.0), pod(0, 3.0, 0.0), daemon(9), daemon(-9)], 0.0),
             [None; 4]

@@ -15,8 +15,8 @@ const STEP: f64 = 0.02;
 
 /// A namespace's CPU, in cores.
 #[derive(Clone, Copy, Debug)]
-pub struct Forecast {
-    /// On the next hour's peak, which is what gives requests back ahead of a rise.
+pub struct TideForecast {
+    /// The bound on the next hour's peak, which is what gives requests back ahead of a rise.
     pub bound: f64,
     pub declared: f64,
     /// Whether usage is fresh, has a day of samples, and shows no distress.
@@ -24,7 +24,7 @@ pub struct Forecast {
     pub risk: Risk,
 }
 
-impl Forecast {
+impl TideForecast {
     /// The share of their declared requests that its Pods need. `None` if the bound is not to be trusted.
     pub fn share(&self) -> Option<f64> {
         let trusted = self.sound && self.risk < Risk::Severe && self.declared > 0.0;
@@ -33,18 +33,18 @@ impl Forecast {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Container {
+pub struct TideContainer {
     pub declared: Quantity,
     pub present: Quantity,
     /// The least that the caps and the LimitRanges allow.
     pub floor: Quantity,
-    /// In cores. A container that is not measured is not lowered.
+    /// The usage in cores. A container that is not measured is not lowered.
     pub used: Option<f64>,
 }
 
 /// The request to have. `may_fall` is false for a while after each change.
-pub fn request(container: &Container, share: f64, may_fall: bool) -> Quantity {
-    let Container { declared, present, floor, used } = *container;
+pub fn request(container: &TideContainer, share: f64, may_fall: bool) -> Quantity {
+    let TideContainer { declared, present, floor, used } = *container;
     let step = STEP * declared.to_f64();
     let need = (share * declared.to_f64()).max(MARGIN * used.unwrap_or(0.0));
     let stepped = if step > 0.0 { (need / step - 1e-9).ceil() * step } else { 0.0 };
@@ -63,7 +63,8 @@ pub fn fit(present: &[Quantity], wanted: &mut [Quantity], room: &mut Quantity) -
     for (present, wanted) in present.iter().zip(wanted).filter(|(present, wanted)| **wanted > **present) {
         let granted = (*wanted - *present).min((*room).max(Quantity::ZERO));
         owed += *wanted - *present - granted;
-        (*wanted, *room) = (*present + granted, *room - granted);
+        *wanted = *present + granted;
+        *room = *room - granted;
     }
     owed
 }
@@ -88,19 +89,19 @@ mod tests {
             ("a rise never waits", 500, 0.51, None, false, 520),
             ("never above declared", 500, 1.0, Some(5.0), true, 1000),
         ] {
-            let container = Container { declared: M(1000), present: M(present), floor: M(500), used };
+            let container = TideContainer { declared: M(1000), present: M(present), floor: M(500), used };
             assert_eq!(request(&container, share, may_fall), M(millis), "{case}");
         }
     }
 
     #[test]
     fn a_bound_that_cannot_be_trusted_gives_no_share() {
-        let good = Forecast { bound: 2.0, declared: 3.6, sound: true, risk: Risk::High };
+        let good = TideForecast { bound: 2.0, declared: 3.6, sound: true, risk: Risk::High };
         assert_eq!(good.share(), Some(0.5));
         for bad in [
-            Forecast { sound: false, ..good },
-            Forecast { risk: Risk::Severe, ..good },
-            Forecast { declared: 0.0, ..good },
+            TideForecast { sound: false, ..good },
+            TideForecast { risk: Risk::Severe, ..good },
+            TideForecast { declared: 0.0, ..good },
         ] {
             assert_eq!(bad.share(), None, "{bad:?}");
         }
@@ -121,10 +122,10 @@ mod tests {
             declared in 1..64_000_i64, held in 0.0..1.0, cap in 1.0..3.0, share in 0.0..1.0, used in prop::option::of(0.0..80.0),
         ) {
             let floor = Quantity::covering(Resource::Cpu, M(declared).to_f64() / cap);
-            let container = Container { declared: M(declared), present: M((declared as f64 * held) as i64), floor, used };
+            let container = TideContainer { declared: M(declared), present: M((declared as f64 * held) as i64), floor, used };
             let present = request(&container, share, true);
             prop_assert!(floor <= present && present <= M(declared));
-            prop_assert_eq!(request(&Container { present, ..container }, share, true), present);
+            prop_assert_eq!(request(&TideContainer { present, ..container }, share, true), present);
         }
     }
 }

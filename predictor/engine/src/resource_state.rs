@@ -51,13 +51,13 @@ impl ResourceState {
     }
 
     /// What the tide goes by.
-    pub fn tide(&self, routed: usize) -> Option<tide::Forecast> {
+    pub fn tide(&self, routed: usize) -> Option<tide::TideForecast> {
         let (slot, _, ratio) = self.decided?;
         let sound = self.usage.windows().is_warm()
             && self.overdue(slot) <= 0
             && ratio.reason != ratio::Reason::Distress;
         let recent = self.recent(routed);
-        Some(tide::Forecast {
+        Some(tide::TideForecast {
             bound: self.usable_bounds(routed)?.hour,
             declared: self.declared?,
             sound,

@@ -1,9 +1,11 @@
 //! A NodePolicy with steering, relief and cap stepping, all at their defaults.
 
 use tidemark_features::PerResource;
-use tidemark_policy::node::heat::{self, Gauge, Level, Thermostat, Thresholds};
-use tidemark_policy::node::relief::{self, Cause, Haven, Resident, Source, Spared, Verdict};
-use tidemark_policy::node::steering::{Door, keep_one_open};
+use tidemark_policy::node::heat::{self, Gauge, HeatTracker, Level, Thresholds};
+use tidemark_policy::node::relief::{
+    self, EvictionCandidate, ReliefCause, ReliefVerdict, SourceNode, SpareReason, TargetNode,
+};
+use tidemark_policy::node::steering::{NodeGate, keep_one_open};
 use tidemark_policy::node::{pressure, scaled, sum};
 
 use crate::cluster::Cluster;
@@ -17,7 +19,7 @@ const RECOVERY_SECONDS: i64 = 7200;
 
 pub(crate) struct NodeGuard {
     limits: Thresholds,
-    thermostats: Vec<Thermostat>,
+    thermostats: Vec<HeatTracker>,
     /// Until when each node is closed after an eviction.
     holds: Vec<usize>,
     pressed_at: Option<i64>,
@@ -33,7 +35,7 @@ impl NodeGuard {
     pub fn new(nodes: usize) -> Self {
         Self {
             limits: Thresholds::default(),
-            thermostats: vec![Thermostat::default(); nodes],
+            thermostats: vec![HeatTracker::default(); nodes],
             holds: vec![0; nodes],
             pressed_at: None,
         }
@@ -66,29 +68,30 @@ impl NodeGuard {
         let (mut places, mut residents) = (Vec::new(), Vec::new());
         for (tenant, pods) in cluster.tenants.iter().map(|it| &it.pods).enumerate() {
             for (position, pod) in pods.iter().enumerate().filter(|(_, pod)| pod.node == Some(node)) {
-                let spared =
-                    (pod.moved && cluster.minute - pod.since < COOLDOWN_MINUTES).then_some(Spared::JustMoved);
+                let spared = (pod.moved && cluster.minute - pod.since < COOLDOWN_MINUTES)
+                    .then_some(SpareReason::JustMoved);
                 places.push((tenant, position));
-                residents.push(Resident {
+                residents.push(EvictionCandidate {
                     used: pod.used,
                     requests: pod.admitted,
                     spared,
-                    ..Resident::default()
+                    ..EvictionCandidate::default()
                 });
             }
         }
         let open = |at: &usize| self.level(cluster, *at) == Level::Cool && self.holds[*at] <= cluster.minute;
         let cool: Vec<usize> =
             (0..cluster.nodes.len()).filter(|at| !cluster.nodes[*at].down).filter(open).collect();
-        let haven = |at: &usize| Haven {
+        let haven = |at: &usize| TargetNode {
             gauge: gauge(cluster, *at),
             free: sum([cluster.setup.node, scaled(cluster.nodes[*at].requested, -1.0)]),
-            limits: self.limits,
+            thresholds: self.limits,
         };
-        let source = Source { gauge: gauge(cluster, node), limits: self.limits, cause: Cause::Heat };
+        let source =
+            SourceNode { gauge: gauge(cluster, node), thresholds: self.limits, cause: ReliefCause::Heat };
         let verdict =
             relief::next(&source, &residents, &cool.iter().map(haven).collect::<Vec<_>>(), |_, _| true);
-        let Verdict::Evict { pod, to, arriving, .. } = verdict else { return false };
+        let ReliefVerdict::Evict { pod, to, arriving, .. } = verdict else { return false };
         cluster.evict(places[pod].0, places[pod].1);
         if let Some(to) = to.map(|to| &mut cluster.nodes[cool[to]]) {
             to.used = sum([to.used, arriving]);
@@ -109,7 +112,7 @@ impl NodeGuard {
             allowed -=
                 (0..EVICTIONS_PER_NODE.min(allowed)).take_while(|_| self.relieve(cluster, node)).count();
         }
-        let door = |node: usize| Door {
+        let door = |node: usize| NodeGate {
             groups: vec![()],
             close: self.level(cluster, node) == Level::Critical || self.holds[node] > cluster.minute + 1,
             heat: gauge(cluster, node).heat(),

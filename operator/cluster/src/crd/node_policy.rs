@@ -3,6 +3,7 @@
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tidemark_policy::node::facts::ReliefSettings;
 use tidemark_policy::node::pressure::PRESSED_CAPS;
 use tidemark_policy::ratio::{DEFAULT_CAPS, HIGHEST_CAPS};
 
@@ -184,12 +185,13 @@ pub struct ReliefSpec {
 
 impl Default for ReliefSpec {
     fn default() -> Self {
+        let defaults = ReliefSettings::default();
         Self {
-            enabled: false,
-            max_evictions_per_minute: 10,
-            max_evictions_per_node_per_minute: 3,
-            hold_seconds: 120,
-            cooldown_seconds: 1800,
+            enabled: defaults.enabled,
+            max_evictions_per_minute: defaults.max_evictions_per_minute,
+            max_evictions_per_node_per_minute: defaults.max_evictions_per_node_per_minute,
+            hold_seconds: defaults.hold_seconds,
+            cooldown_seconds: defaults.cooldown_seconds,
             evict_pods_with_claims: false,
         }
     }

@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 use tidemark_features::{PerResource, Resource};
-use tidemark_policy::node::inflation::Record;
+use tidemark_policy::node::inflation::InflationRecord;
 
 use super::Labels;
 use crate::names;
 
 const VERSION: u32 = 1;
 
-pub type Inflation = PerResource<Option<Record>>;
+pub type Inflation = PerResource<Option<InflationRecord>>;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -33,7 +33,7 @@ pub fn read_inflation(annotations: Option<&Labels>) -> Inflation {
     let stored = text.and_then(|text| serde_json::from_str::<Stored>(text).ok());
     let Some(stored) = stored.filter(|stored| stored.version == VERSION) else { return Inflation::default() };
     let parse = |Spelled { real, inflated, highest }| {
-        let record = Record {
+        let record = InflationRecord {
             real: real.parse().ok()?,
             inflated: inflated.parse().ok()?,
             highest: highest.parse().ok()?,
@@ -46,7 +46,7 @@ pub fn read_inflation(annotations: Option<&Labels>) -> Inflation {
 /// The annotation's value, or `None` if there should be none.
 pub fn spell_inflation(inflation: &Inflation) -> Option<String> {
     let [cpu, memory] = Resource::ALL.map(|r| {
-        let Record { real, inflated, highest } = inflation[r]?;
+        let InflationRecord { real, inflated, highest } = inflation[r]?;
         Some(Spelled { real: real.spell(r), inflated: inflated.spell(r), highest: highest.spell(r) })
     });
     let stored = (cpu.is_some() || memory.is_some()).then_some(Stored { version: VERSION, cpu, memory })?;

@@ -14,10 +14,10 @@ use tidemark_features::{PerResource, Resource};
 use tidemark_policy::node::heat::{Gauge, Level};
 use tidemark_predictor::metrics::gauges;
 
-use super::survey::Site;
+use super::view::NodeView;
 
 #[derive(Debug)]
-struct Row {
+struct NodeRow {
     name: Name,
     gauge: Option<Gauge>,
     ratio: PerResource<f64>,
@@ -25,43 +25,45 @@ struct Row {
 }
 
 #[derive(Debug, Default)]
-pub struct Figures {
-    rows: Vec<Row>,
-    /// By policy, then by level.
+pub struct NodeFigures {
+    rows: Vec<NodeRow>,
+    /// The number of nodes, by policy and then by level.
     levels: BTreeMap<String, [u32; Level::ALL.len()]>,
     pub ceiling: PerResource<f64>,
 }
 
-impl Figures {
-    pub fn add(&mut self, site: &Site, throttled: usize) {
-        if site.rules.is_some() || site.watched.is_some() {
-            self.levels.entry(site.rules.map(|rules| rules.name.clone()).unwrap_or_default()).or_default()
-                [site.level as usize] += 1;
-            let ratio = PerResource::from_fn(|resource| site.node.ratio(resource));
-            self.rows.push(Row {
-                name: site.name.clone(),
-                gauge: site.watched.map(|_| site.gauge),
-                ratio,
-                throttled,
-            });
+impl NodeFigures {
+    pub fn add(&mut self, node: &NodeView, throttled: usize) {
+        if node.rules.is_none() && node.measured.is_none() {
+            return;
         }
+        let policy = node.rules.map(|rules| rules.name.clone()).unwrap_or_default();
+        self.levels.entry(policy).or_default()[node.facts.level as usize] += 1;
+        self.rows.push(NodeRow {
+            name: node.facts.name.clone(),
+            gauge: node.measured.map(|measured| measured.gauge),
+            ratio: PerResource::from_fn(|resource| node.object.ratio(resource)),
+            throttled,
+        });
     }
 }
 
 type Outcomes = Family<[(&'static str, &'static str); 1], Counter>;
 
 #[derive(Clone, Debug)]
-pub struct Metrics {
-    figures: Arc<Mutex<Option<Figures>>>,
+pub struct NodeMetrics {
+    figures: Arc<Mutex<Option<NodeFigures>>>,
     pub evictions: Outcomes,
     pub resizes: Outcomes,
 }
 
-impl Default for Metrics {
+impl Default for NodeMetrics {
     fn default() -> Self {
         let zeroed = |outcomes: [&'static str; 4]| {
             let family = Outcomes::default();
-            outcomes.into_iter().for_each(|outcome| drop(family.get_or_create(&[("outcome", outcome)])));
+            for outcome in outcomes {
+                family.get_or_create(&[("outcome", outcome)]).inc_by(0);
+            }
             family
         };
         Self {
@@ -72,13 +74,13 @@ impl Default for Metrics {
     }
 }
 
-impl Metrics {
-    pub fn show(&self, figures: Option<Figures>) {
+impl NodeMetrics {
+    pub fn show(&self, figures: Option<NodeFigures>) {
         *self.figures.lock() = figures;
     }
 }
 
-impl Collector for Metrics {
+impl Collector for NodeMetrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         for (name, help, family) in [
             (
@@ -90,32 +92,33 @@ impl Collector for Metrics {
         ] {
             family.encode(encoder.encode_descriptor(name, help, None, family.metric_type())?)?;
         }
-        let (figures, e) = (self.figures.lock(), &mut encoder);
-        let Some(Figures { rows, levels, ceiling }) = &*figures else { return Ok(()) };
+        let encoder = &mut encoder;
+        let figures = self.figures.lock();
+        let Some(NodeFigures { rows, levels, ceiling }) = &*figures else { return Ok(()) };
         let counts = levels.iter().flat_map(|(policy, counts)| {
             Level::ALL.map(|level| ([policy.as_str(), level.name()], counts[level as usize].into()))
         });
         gauges(
-            e,
+            encoder,
             "tidemark_nodes",
             "Nodes that are unknown, cool, hot or critical.",
             ["policy", "level"],
             counts,
         )?;
-        let by_resource = |value: fn(&Row, Resource) -> Option<f64>| {
+        let by_resource = |value: fn(&NodeRow, Resource) -> Option<f64>| {
             rows.iter().flat_map(move |row| {
                 Resource::ALL.into_iter().filter_map(move |r| Some(([&*row.name, r.name()], value(row, r)?)))
             })
         };
         gauges(
-            e,
+            encoder,
             "tidemark_node_utilization_ratio",
             "Use over real allocatable.",
             ["node", "resource"],
             by_resource(|row, r| Some(row.gauge?.share(r))),
         )?;
         gauges(
-            e,
+            encoder,
             "tidemark_node_oversell_ratio",
             "Allocatable over real allocatable.",
             ["node", "resource"],
@@ -123,21 +126,21 @@ impl Collector for Metrics {
         )?;
         let available = rows.iter().filter_map(|row| Some(([&*row.name], row.gauge?.available)));
         gauges(
-            e,
+            encoder,
             "tidemark_node_memory_available_bytes",
             "Memory that the node can still give to Pods.",
             ["node"],
             available,
         )?;
         gauges(
-            e,
+            encoder,
             "tidemark_node_throttled_pods",
             "Pods that the agent is told to cap.",
             ["node"],
             rows.iter().map(|row| ([&*row.name], row.throttled as f64)),
         )?;
         gauges(
-            e,
+            encoder,
             "tidemark_ratio_ceiling",
             "The highest cap that cap stepping allows.",
             ["resource"],

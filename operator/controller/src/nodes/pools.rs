@@ -2,26 +2,36 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use tidemark_cluster::crd::{Condition, Mode, NodeAttention, NodePolicyStatus, PoolRatio, rfc3339};
 use tidemark_cluster::slim::NodeRules;
 use tidemark_features::{PerResource, Resource, Slot};
 use tidemark_policy::node::heat::Level;
-use tidemark_policy::node::inflation::Learner;
-use tidemark_policy::node::{load, pressure, sum};
+use tidemark_policy::node::inflation::PoolLearner;
+use tidemark_policy::node::pressure;
 
-use super::survey::{Site, World};
+use super::view::{NodeView, RoundInputs};
 
+/// The most nodes that `status.attention` lists.
 const MAX_ATTENTION: usize = 50;
+/// A pool is learned only while this much of it is measured. The sum over a few nodes would pass for a
+/// fall in usage.
+const MEASURED_PERCENT: usize = 90;
+/// While pressure lasts, its time is written again this often in the length of one recovery.
+const PRESSURE_WRITES: i64 = 20;
 
-/// By the policy's UID.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Learners(BTreeMap<String, PerResource<Learner>>);
+/// The learners of each NodePolicy, by its UID.
+pub type PoolLearners = BTreeMap<String, PerResource<PoolLearner>>;
 
-fn ready(world: &World, rules: &NodeRules, status: &NodePolicyStatus, inflates: bool) -> Condition {
+pub struct PoolMember<'a> {
+    pub node: &'a NodeView<'a>,
+    /// What is being done to the node, in the words of the status.
+    pub actions: Vec<String>,
+}
+
+fn ready(inputs: &RoundInputs, rules: &NodeRules, status: &NodePolicyStatus, inflates: bool) -> Condition {
     let (holds, reason, message) = match &rules.thresholds {
         Err(error) => (false, "Invalid", format!("{error}; its nodes are left alone")),
-        _ if world.index.is_paused() => (true, "Paused", "nothing is done until `tidemark resume`".into()),
+        _ if inputs.index.is_paused() => (true, "Paused", "nothing is done until `tidemark resume`".into()),
         _ if status.nodes == 0 => (true, "NoNodes", "it governs no node".into()),
         _ if rules.spec.oversell.enabled && !inflates => (
             false,
@@ -48,89 +58,90 @@ fn measured(status: &NodePolicyStatus) -> Condition {
     }
 }
 
-/// Written at most twenty times in a recovery, and dropped after it.
-fn pressed_at(rules: &NodeRules, status: &NodePolicyStatus, now: i64) -> Option<i64> {
-    let (spec, before) = (rules.spec.cap_stepping, rules.pressed_at());
-    let (recovery, share) = (i64::from(spec.recovery_seconds), f64::from(spec.hot_nodes_percent) / 100.0);
-    match pressure::is_pressed((status.hot + status.critical) as usize, status.measured as usize, share) {
-        _ if !spec.enabled => None,
-        true => before.filter(|at| now - at < recovery / 20).or(Some(now)),
-        false => before.filter(|at| now - at < recovery),
+/// The time of the last pressure, as the status should have it. It is dropped once the caps have recovered.
+fn last_pressure(rules: &NodeRules, status: &NodePolicyStatus, now: i64) -> Option<i64> {
+    let spec = rules.spec.cap_stepping;
+    if !spec.enabled {
+        return None;
+    }
+    let before = rules.pressed_at();
+    let recovery = i64::from(spec.recovery_seconds);
+    let share = f64::from(spec.hot_nodes_percent) / 100.0;
+    if pressure::is_pressed((status.hot + status.critical) as usize, status.measured as usize, share) {
+        before.filter(|at| now - at < recovery / PRESSURE_WRITES).or(Some(now))
+    } else {
+        before.filter(|at| now - at < recovery)
     }
 }
 
-impl Learners {
-    pub fn tidy(&mut self, world: &World) {
-        self.0.retain(|uid, _| world.index.node_policies().values().any(|rules| rules.uid == *uid));
-    }
-
-    fn ratio(&mut self, world: &World, rules: &NodeRules, sites: &[&Site], resource: Resource) -> PoolRatio {
-        let (learner, slot) =
-            (&mut self.0.entry(rules.uid.clone()).or_default()[resource], Slot::containing(world.now * 1000));
-        let measured: Vec<_> = sites.iter().filter_map(|site| Some((site, site.watched?))).collect();
-        // The sum over a few nodes would pass for a fall in usage.
-        if !measured.is_empty() && 10 * measured.len() >= 9 * sites.len() {
-            let used = sum(measured.iter().map(|(site, _)| site.gauge.used))[resource];
-            let requested =
-                sum(measured.iter().map(|(site, _)| load(world.index.bound(site.name).admitted)))[resource];
-            let pressures =
-                measured.iter().filter_map(|(site, watched)| watched.pressure(world.now, &site.limits));
-            let pressure = pressures.sum::<f64>() / measured.len() as f64;
-            learner.observe(
-                slot,
-                used,
-                requested,
-                pressure,
-                rules.limits().hot[resource],
-                rules.pool_ratio(resource),
-            );
-        }
-        let learned = learner.decide(slot, rules.ratio_cap(resource));
-        match rules.ratio(resource).fixed {
-            Some(_) => PoolRatio { ratio: rules.pool_ratio(resource), reason: "Pinned".into() },
-            None => PoolRatio { ratio: learned.ratio, reason: learned.reason.code().into() },
+fn learn_ratio(
+    learner: &mut PoolLearner,
+    inputs: &RoundInputs,
+    rules: &NodeRules,
+    pool: &[&PoolMember],
+    resource: Resource,
+) -> PoolRatio {
+    let mut measured_nodes = 0;
+    let mut used = 0.0;
+    let mut requested = 0.0;
+    let mut pressure = 0.0;
+    for PoolMember { node, .. } in pool {
+        if let Some(measured) = node.measured {
+            measured_nodes += 1;
+            used += node.facts.gauge.used[resource];
+            requested += inputs.index.bound(&node.facts.name).admitted[resource].to_f64();
+            pressure += measured.pressure(inputs.now, &node.facts.thresholds).unwrap_or(0.0);
         }
     }
-
-    /// `members` are its nodes, each with what is done to it.
-    pub fn status(
-        &mut self,
-        world: &World,
-        rules: &NodeRules,
-        members: &[(&Site, &Vec<String>)],
-        inflates: bool,
-    ) -> NodePolicyStatus {
-        let sites: Vec<&Site> = members.iter().map(|(site, _)| *site).collect();
-        let count = |level| sites.iter().filter(|site| site.level == level).count() as i64;
-        let mut notable: Vec<_> = members
-            .iter()
-            .filter(|(site, actions)| site.level != Level::Cool || !actions.is_empty())
-            .collect();
-        notable.sort_by_key(|(site, _)| std::cmp::Reverse(site.level));
-        let attention = notable.iter().take(MAX_ATTENTION).map(|(site, actions)| NodeAttention {
-            node: site.name.to_string(),
-            level: site.level.name().into(),
-            actions: (*actions).clone(),
-        });
-        let [cpu, memory] = Resource::ALL.map(|resource| Some(self.ratio(world, rules, &sites, resource)));
-        let mut status = NodePolicyStatus {
-            nodes: sites.len() as i64,
-            measured: sites.len() as i64 - count(Level::Unknown),
-            hot: count(Level::Hot),
-            critical: count(Level::Critical),
-            cpu,
-            memory,
-            attention: attention.collect(),
-            ..NodePolicyStatus::default()
-        };
-        status.last_pressure_time = pressed_at(rules, &status, world.now).map(rfc3339);
-        let conditions = [ready(world, rules, &status, inflates), measured(&status)];
-        status.conditions = conditions
-            .map(|it| Condition {
-                observed_generation: rules.generation,
-                ..it.dated(&rules.status.conditions, world.now)
-            })
-            .into();
-        status
+    let slot = Slot::containing(inputs.now * 1000);
+    let in_force = rules.pool_ratio(resource);
+    if measured_nodes > 0 && 100 * measured_nodes >= MEASURED_PERCENT * pool.len() {
+        let mean_pressure = pressure / measured_nodes as f64;
+        learner.observe(slot, used, requested, mean_pressure, rules.limits().hot[resource], in_force);
     }
+    if rules.ratio(resource).fixed.is_some() {
+        return PoolRatio { ratio: in_force, reason: "Pinned".into() };
+    }
+    let learned = learner.decide(slot, rules.ratio_cap(resource));
+    PoolRatio { ratio: learned.ratio, reason: learned.reason.code().into() }
+}
+
+/// The nodes that are not cool, or to which something is being done, hottest first.
+fn attention(pool: &[&PoolMember]) -> Vec<NodeAttention> {
+    let mut notable = pool.to_vec();
+    notable.retain(|member| member.node.facts.level != Level::Cool || !member.actions.is_empty());
+    notable.sort_by_key(|member| std::cmp::Reverse(member.node.facts.level));
+    let listed = notable.iter().take(MAX_ATTENTION).map(|member| NodeAttention {
+        node: member.node.facts.name.to_string(),
+        level: member.node.facts.level.name().into(),
+        actions: member.actions.clone(),
+    });
+    listed.collect()
+}
+
+/// Feeds a pool's measurements to its learners, and returns the status that its policy should have.
+pub fn learn_and_report(
+    learners: &mut PerResource<PoolLearner>,
+    inputs: &RoundInputs,
+    rules: &NodeRules,
+    pool: &[&PoolMember],
+    inflates: bool,
+) -> NodePolicyStatus {
+    let count = |level| pool.iter().filter(|member| member.node.facts.level == level).count() as i64;
+    let mut status = NodePolicyStatus {
+        nodes: pool.len() as i64,
+        measured: pool.len() as i64 - count(Level::Unknown),
+        hot: count(Level::Hot),
+        critical: count(Level::Critical),
+        cpu: Some(learn_ratio(&mut learners.cpu, inputs, rules, pool, Resource::Cpu)),
+        memory: Some(learn_ratio(&mut learners.memory, inputs, rules, pool, Resource::Memory)),
+        attention: attention(pool),
+        ..NodePolicyStatus::default()
+    };
+    status.last_pressure_time = last_pressure(rules, &status, inputs.now).map(rfc3339);
+    for condition in [ready(inputs, rules, &status, inflates), measured(&status)] {
+        let dated = condition.dated(&rules.status.conditions, inputs.now);
+        status.conditions.push(Condition { observed_generation: rules.generation, ..dated });
+    }
+    status
 }

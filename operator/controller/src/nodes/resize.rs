@@ -11,135 +11,130 @@ use serde_json::json;
 use tidemark_cluster::events::{Note, Subject};
 use tidemark_cluster::names::{ORIGINAL_REQUESTS, TIDE};
 use tidemark_cluster::slim::{pod_resources, stated};
+use tidemark_cluster::write::{self, PodId, as_tidemark};
 use tidemark_features::Resource;
-use tidemark_policy::pod::{PodResources, Role};
 
-use super::Shared;
-use super::tide::{self, Change};
-use crate::Context;
-use crate::quota::steps::as_tidemark;
+use super::shared::SharedNodeState;
+use super::tide::{self, PodResize, TideInputs, TidePlan};
+use crate::context::Context;
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_PER_ROUND: usize = 200;
 /// How long a Pod is left alone after a resize that failed.
 const RETRY_SECONDS: i64 = 300;
+/// How long the time of a resize is remembered. No `fallAfterSeconds` is longer.
 const REMEMBERED_SECONDS: i64 = 86_400;
 
-/// Sets the requests of the Pod with this UID that differ between `before` and `after`, in place.
-pub async fn resize(
-    client: &Client,
-    (namespace, name, uid): (&str, &str, &str),
-    before: &PodResources,
-    after: &PodResources,
-) -> kube::Result<()> {
-    let of = |role: Role| -> Vec<_> {
-        let changed = before
-            .containers
-            .iter()
-            .zip(&after.containers)
-            .filter(|(old, new)| old.role == role && old != new);
-        let each = changed.map(|(_, new)| {
-            let requests: HashMap<_, _> = new
-                .resources
-                .requests
-                .iter()
-                .filter_map(|(r, amount)| Some((r.name(), (*amount)?.spell(r))))
-                .collect();
-            json!({"name": new.name, "resources": {"requests": requests}})
-        });
-        each.collect()
-    };
-    let lists = [("containers", of(Role::App)), ("initContainers", of(Role::Sidecar))];
-    let spec: HashMap<_, _> = lists.into_iter().filter(|(_, list)| !list.is_empty()).collect();
-    if spec.is_empty() {
-        return Ok(());
-    }
-    let patch = Patch::Strategic(json!({"metadata": {"uid": uid}, "spec": spec}));
-    Api::<Pod>::namespaced(client.clone(), namespace)
-        .patch_subresource("resize", name, &as_tidemark(), &patch)
-        .await
-        .map(drop)
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ResizeOutcome {
+    Lowered,
+    Raised,
+    NoRoom,
+    Failed,
 }
 
-async fn apply(client: &Client, change: &Change) -> kube::Result<()> {
-    let (api, target) = (
-        Api::<Pod>::namespaced(client.clone(), &change.namespace),
-        (&*change.namespace, &*change.pod, &*change.uid),
-    );
-    if change.infeasible {
-        let pod = api.get(&change.pod).await?;
-        let (asked, status) = (pod_resources(&pod.spec.unwrap_or_default()), pod.status.unwrap_or_default());
-        let mut running = asked.clone();
-        for seen in status.container_statuses.iter().chain(&status.init_container_statuses).flatten() {
-            let has = seen.resources.as_ref().and_then(|it| stated(it.requests.as_ref()).cpu);
-            let container = running.containers.iter_mut().find(|it| it.name == seen.name && has.is_some());
-            container.into_iter().for_each(|it| it.resources.requests.cpu = has);
+impl ResizeOutcome {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Lowered => "lowered",
+            Self::Raised => "raised",
+            Self::NoRoom => "no_room",
+            Self::Failed => "failed",
         }
-        return resize(client, target, &asked, &running).await;
     }
-    let annotations = json!({ORIGINAL_REQUESTS: change.record, TIDE: change.admitted});
-    api.patch(
-        &change.pod,
-        &as_tidemark(),
-        &Patch::Merge(json!({"metadata": {"uid": change.uid, "annotations": annotations}})),
-    )
-    .await?;
-    resize(client, target, &change.before, &change.after).await
 }
 
-fn outcome(change: &Change, result: Result<(), String>) -> Option<(&'static str, Note)> {
-    let [before, after] = [&change.before, &change.after].map(|pod| pod.requests().cpu.spell(Resource::Cpu));
-    let resized =
-        || Note::normal("Resized", format!("CPU requests went from {before} to {after}: {}", change.why));
-    Some(match result {
-        Err(error) => ("failed", Note::warning("ResizeFailed", error)),
-        Ok(()) if change.infeasible => (
-            "failed",
-            Note::warning("ResizeFailed", "the kubelet cannot carry out the resize, so it was taken back"),
-        ),
-        Ok(()) if change.owed > 0.0 => {
-            let message = format!(
-                "CPU requests are {after} and should be {} more, but the node has no room",
-                Resource::Cpu.show(change.owed)
-            );
-            ("no_room", Note::warning("NoRoomToGrow", message))
+/// Sets a Pod's CPU requests back to those that its containers really run with.
+async fn take_back(client: &Client, id: PodId<'_>) -> kube::Result<()> {
+    let pod = Api::<Pod>::namespaced(client.clone(), id.namespace).get(id.name).await?;
+    let asked = pod_resources(&pod.spec.unwrap_or_default());
+    let status = pod.status.unwrap_or_default();
+    let mut running = asked.clone();
+    for seen in status.container_statuses.iter().chain(&status.init_container_statuses).flatten() {
+        if let Some(request) = seen.resources.as_ref().and_then(|it| stated(it.requests.as_ref()).cpu)
+            && let Some(container) = running.containers.iter_mut().find(|it| it.name == seen.name)
+        {
+            container.resources.requests.cpu = Some(request);
         }
-        Ok(()) if change.before == change.after => return None,
-        Ok(()) => (if change.rises() { "raised" } else { "lowered" }, resized()),
-    })
+    }
+    write::resize(client, id, &asked, &running).await
 }
 
-pub(super) async fn run(context: Context, shared: Arc<Shared>) {
-    let (mut changed, mut failed) = (HashMap::<String, i64>::new(), HashMap::<String, i64>::new());
+async fn apply(client: &Client, resize: &PodResize) -> kube::Result<()> {
+    let id = PodId { namespace: &resize.namespace, name: &resize.pod, uid: &resize.uid };
+    if resize.infeasible {
+        return take_back(client, id).await;
+    }
+    let annotations = json!({ORIGINAL_REQUESTS: resize.original_requests, TIDE: resize.admitted_requests});
+    let patch = Patch::Merge(json!({"metadata": {"uid": id.uid, "annotations": annotations}}));
+    Api::<Pod>::namespaced(client.clone(), id.namespace).patch(id.name, &as_tidemark(), &patch).await?;
+    write::resize(client, id, &resize.before, &resize.after).await
+}
+
+/// What came of a resize, with its Event. `None` if only annotations were written.
+fn outcome(resize: &PodResize, result: kube::Result<()>) -> Option<(ResizeOutcome, Note)> {
+    if let Err(error) = result {
+        return Some((
+            ResizeOutcome::Failed,
+            Note::warning("ResizeFailed", tidemark_cluster::describe(&error)),
+        ));
+    }
+    if resize.infeasible {
+        let message = "the kubelet cannot carry out the resize, so it was taken back";
+        return Some((ResizeOutcome::Failed, Note::warning("ResizeFailed", message)));
+    }
+    let before = resize.before.requests().cpu.spell(Resource::Cpu);
+    let after = resize.after.requests().cpu.spell(Resource::Cpu);
+    if resize.owed > 0.0 {
+        let owed = Resource::Cpu.show(resize.owed);
+        let message = format!("CPU requests are {after} and should be {owed} more, but the node has no room");
+        return Some((ResizeOutcome::NoRoom, Note::warning("NoRoomToGrow", message)));
+    }
+    if resize.before == resize.after {
+        return None;
+    }
+    let outcome = if resize.rises() { ResizeOutcome::Raised } else { ResizeOutcome::Lowered };
+    let message = format!("CPU requests went from {before} to {after}: {}", resize.why);
+    Some((outcome, Note::normal("Resized", message)))
+}
+
+pub(super) async fn run(context: Context, shared: Arc<SharedNodeState>) {
+    // Both maps are keyed by the Pod's UID.
+    let mut resized_at = HashMap::<String, i64>::new();
+    let mut failed_at = HashMap::<String, i64>::new();
     loop {
         tokio::time::sleep(context.settings.sample_interval.min(LONGEST_INTERVAL)).await;
         let Some(term) = context.writable() else { continue };
-        let (snapshot, usage, now) =
-            (context.predictor.snapshot(), context.usage.borrow().clone(), tidemark_cluster::now());
-        changed.retain(|_, at| now - *at < REMEMBERED_SECONDS);
-        failed.retain(|_, at| now - *at < RETRY_SECONDS);
-        let (mut changes, owed) = tokio::task::block_in_place(|| {
-            tide::plan(&tide::World {
-                index: &context.index.read(),
+        let snapshot = context.predictor.snapshot();
+        let usage = context.usage.borrow().clone();
+        let now = tidemark_cluster::now();
+        resized_at.retain(|_, at| now - *at < REMEMBERED_SECONDS);
+        failed_at.retain(|_, at| now - *at < RETRY_SECONDS);
+        let TidePlan { mut resizes, owed } = tokio::task::block_in_place(|| {
+            let index = context.index.read();
+            tide::plan(&TideInputs {
+                index: &index,
                 snapshot: &snapshot,
                 usage: usage.as_deref(),
-                changed: &changed,
+                resized_at: &resized_at,
                 now,
             })
         });
         *shared.owed.lock() = owed;
-        changes.retain(|change| !failed.contains_key(&change.uid));
-        for change in changes.iter().take(MAX_PER_ROUND) {
-            let Ok(result) = context.leadership.fenced(term, apply(&context.client, change)).await else {
+        resizes.retain(|resize| !failed_at.contains_key(&resize.uid));
+        for resize in resizes.iter().take(MAX_PER_ROUND) {
+            let Ok(result) = context.leadership.fenced(term, apply(&context.client, resize)).await else {
                 break;
             };
-            let result = result.map_err(|error| tidemark_cluster::describe(&error));
-            let Some((outcome, note)) = outcome(change, result) else { continue };
-            if outcome == "failed" { &mut failed } else { &mut changed }.insert(change.uid.clone(), now);
-            shared.metrics.resizes.get_or_create(&[("outcome", outcome)]).inc();
-            context
-                .events
-                .publish(Subject::new::<Pod>(Some(&change.namespace), &change.pod, Some(&change.uid)), note);
+            let Some((outcome, note)) = outcome(resize, result) else { continue };
+            if outcome == ResizeOutcome::Failed {
+                failed_at.insert(resize.uid.clone(), now);
+            } else {
+                resized_at.insert(resize.uid.clone(), now);
+            }
+            shared.metrics.resizes.get_or_create(&[("outcome", outcome.label())]).inc();
+            let pod = Subject::new::<Pod>(Some(&resize.namespace), &resize.pod, Some(&resize.uid));
+            context.events.publish(pod, note);
         }
     }
 }

@@ -7,71 +7,89 @@ use tidemark_policy::node::heat::Level;
 use tidemark_policy::node::throttle::{self, Caps};
 use tidemark_proto::agent::{Orders, Throttle};
 
-use super::survey::{Site, World};
+use super::view::{NodeView, PodRef, RoundInputs};
 
-#[derive(Debug, Default)]
-pub struct Throttles {
-    /// By UID, with the cores that the Pod wanted when it was capped.
-    caps: BTreeMap<String, (Caps, f64)>,
-    since: i64,
-    revised: i64,
+#[derive(Debug)]
+struct CappedPod {
+    caps: Caps,
+    /// The cores that the Pod wanted when it was capped.
+    wanted: f64,
 }
 
-impl Throttles {
-    /// Returns the Pods that are newly capped, by their position among the guests.
-    pub fn revise(&mut self, world: &World, site: &Site) -> Vec<(usize, Caps)> {
-        let by_agent = site.watched.is_some_and(|watched| watched.sighting.by_agent);
-        let Some(rules) = site.valid_rules().filter(|rules| rules.spec.throttle.enabled && by_agent) else {
-            self.caps.clear();
+#[derive(Debug, Default)]
+pub struct NodeThrottles {
+    /// The capped Pods, by UID.
+    pods: BTreeMap<String, CappedPod>,
+    first_capped_at: i64,
+    revised_at: i64,
+}
+
+impl NodeThrottles {
+    /// Works the caps out again if that is due, and returns the Pods that are newly capped.
+    pub fn revise<'a>(&mut self, inputs: &RoundInputs, node: &NodeView<'a>) -> Vec<(PodRef<'a>, Caps)> {
+        let has_agent = node.measured.is_some_and(|measured| measured.measurement.by_agent);
+        let Some(rules) = node.valid_rules().filter(|rules| rules.spec.throttle.enabled && has_agent) else {
+            self.pods.clear();
             return Vec::new();
         };
         let spec = &rules.spec.throttle;
-        let due = if self.caps.is_empty() {
-            site.level >= Level::Hot
+        let due = if self.pods.is_empty() {
+            node.facts.level >= Level::Hot
         } else {
-            world.now - self.revised >= spec.grace_seconds.into()
+            inputs.now - self.revised_at >= spec.grace_seconds.into()
         };
         if !due {
             return Vec::new();
         }
-        let mut gauge = site.gauge;
-        let residents = site.guests.iter().map(|guest| {
-            let mut resident = site.resident(world, rules, guest);
-            if let Some((caps, wanted)) = self.caps.get(&*guest.pod.uid) {
-                let demand = throttle::demand(resident.used.cpu, caps.cpu, *wanted);
-                gauge = gauge.plus(Load { cpu: demand - resident.used.cpu, memory: 0.0 });
-                resident.used.cpu = demand;
+
+        // A capped Pod counts at what it would use without its cap.
+        let mut gauge = node.facts.gauge;
+        let mut candidates = Vec::new();
+        for pod in &node.pods {
+            let mut candidate = node.candidate(inputs, rules, pod);
+            if let Some(capped) = self.pods.get(&*pod.pod.uid) {
+                let demand = throttle::demand(candidate.used.cpu, capped.caps.cpu, capped.wanted);
+                gauge = gauge.plus(Load { cpu: demand - candidate.used.cpu, memory: 0.0 });
+                candidate.used.cpu = demand;
             }
-            resident
-        });
-        let residents: Vec<_> = residents.collect();
-        let caps = throttle::caps(&gauge, &site.limits, &residents, f64::from(spec.floor_percent) / 100.0);
-        let (before, mut new) = (std::mem::take(&mut self.caps), Vec::new());
-        for (position, caps) in caps.into_iter().enumerate().filter(|(_, caps)| *caps != Caps::default()) {
-            let uid = &*site.guests[position].pod.uid;
-            new.extend((!before.contains_key(uid)).then_some((position, caps)));
-            self.caps.insert(uid.into(), (caps, residents[position].used.cpu));
+            candidates.push(candidate);
         }
-        self.since = if before.is_empty() { world.now } else { self.since };
-        self.revised = world.now;
-        new
+        let floor = f64::from(spec.floor_percent) / 100.0;
+        let all_caps = throttle::caps(&gauge, &node.facts.thresholds, &candidates, floor);
+
+        let before = std::mem::take(&mut self.pods);
+        let mut newly_capped = Vec::new();
+        for ((pod, candidate), caps) in node.pods.iter().zip(candidates).zip(all_caps) {
+            if caps == Caps::default() {
+                continue;
+            }
+            if !before.contains_key(&*pod.pod.uid) {
+                newly_capped.push((*pod, caps));
+            }
+            self.pods.insert(pod.pod.uid.to_string(), CappedPod { caps, wanted: candidate.used.cpu });
+        }
+        if before.is_empty() {
+            self.first_capped_at = inputs.now;
+        }
+        self.revised_at = inputs.now;
+        newly_capped
     }
 
     pub fn count(&self) -> usize {
-        self.caps.len()
+        self.pods.len()
     }
 
     /// Whether the caps still have time to work, before relief evicts.
     pub fn is_in_grace(&self, grace: u32, now: i64) -> bool {
-        !self.caps.is_empty() && now - self.since < grace.into()
+        !self.pods.is_empty() && now - self.first_capped_at < grace.into()
     }
 
     pub fn orders(&self) -> Orders {
-        let order = |(uid, (caps, _)): (&String, &(Caps, f64))| Throttle {
+        let throttles = self.pods.iter().map(|(uid, pod)| Throttle {
             pod_uid: uid.clone(),
-            cpu_cores: caps.cpu,
-            memory_high_bytes: caps.memory,
-        };
-        Orders { throttles: self.caps.iter().map(order).collect() }
+            cpu_cores: pod.caps.cpu,
+            memory_high_bytes: pod.caps.memory,
+        });
+        Orders { throttles: throttles.collect() }
     }
 }

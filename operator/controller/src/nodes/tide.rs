@@ -9,13 +9,14 @@ use tidemark_cluster::names::TIDE;
 use tidemark_cluster::oversell::{self, Landing, annotation};
 use tidemark_cluster::slim::{Name, Node, NodeRules, Phase, Resize};
 use tidemark_features::{Quantity, Resource, Slot};
-use tidemark_policy::node::{Rank, tide};
-use tidemark_policy::pod::{PodResources, Role};
+use tidemark_policy::node::Rank;
+use tidemark_policy::node::tide::{self, TideContainer, TideForecast};
+use tidemark_policy::pod::{Container, PodResources, Role};
 use tidemark_policy::ratio::{HIGHEST_CAPS, Reason};
 use tidemark_policy::shrink::Record;
 use tidemark_predictor::Snapshot;
 
-use super::survey::Guest;
+use super::view::PodRef;
 use crate::usage::Measurement;
 
 const VERSION: u32 = 1;
@@ -27,17 +28,17 @@ struct Admitted {
     containers: BTreeMap<String, String>,
 }
 
-pub struct World<'a> {
+pub struct TideInputs<'a> {
     pub index: &'a Index,
     pub snapshot: &'a Snapshot,
     pub usage: Option<&'a Measurement>,
     /// When each Pod was last resized, by UID.
-    pub changed: &'a HashMap<String, i64>,
+    pub resized_at: &'a HashMap<String, i64>,
     pub now: i64,
 }
 
 #[derive(Debug)]
-pub struct Change {
+pub struct PodResize {
     pub namespace: Name,
     pub pod: Name,
     pub uid: String,
@@ -45,16 +46,18 @@ pub struct Change {
     rank: Rank,
     pub before: PodResources,
     pub after: PodResources,
-    /// The values of the annotations on original requests and on the tide.
-    pub record: Option<String>,
-    pub admitted: Option<String>,
-    /// The cores that it should have gained, had the node room.
+    /// The value of the annotation `original-requests`. `None` removes it.
+    pub original_requests: Option<String>,
+    /// The value of the annotation `tide`. `None` removes it.
+    pub admitted_requests: Option<String>,
+    /// The cores that the Pod should have gained, had the node room.
     pub owed: f64,
+    /// Whether the kubelet cannot carry out the last resize, which is then taken back instead.
     pub infeasible: bool,
     pub why: String,
 }
 
-impl Change {
+impl PodResize {
     pub fn rises(&self) -> bool {
         self.after.requests().cpu > self.before.requests().cpu || self.owed > 0.0
     }
@@ -72,152 +75,199 @@ fn with_cpu(pod: &PodResources, requests: &[Quantity]) -> PodResources {
     pod
 }
 
-/// The share of its declared requests that a Pod needs, and the cap on its ratio. `None` if it is not to
-/// follow the tide now.
-fn terms(world: &World, guest: &Guest, node: &Node, rules: &NodeRules) -> Option<(f64, f64)> {
-    let (index, name) = (world.index, &**guest.namespace_name);
-    let policy = index.policy_for(name).filter(|it| {
-        it.spec.oversell.enabled && it.terms.is_ok() && index.mode(it.spec.mode) == Mode::Enforce
-    })?;
-    let follows = rules.spec.tide.enabled && index.enforces_on_nodes(rules) && !Landing::on(node).opts_out();
-    if !follows || oversell::exemptions(index, name, guest.name, guest.pod).cpu.is_some() {
-        return None;
-    }
-    let uid = &guest.namespace.meta.as_ref()?.uid;
-    let known =
-        world.snapshot.forecast(name).filter(|it| it.uid.as_ref() == Some(uid))?.resources.cpu.as_ref()?;
-    let slot = Slot::containing(world.now * 1000);
-    let sound = known.warm && !known.is_stale(slot) && known.ratio(slot).reason != Reason::Distress;
-    let share =
-        tide::Forecast { bound: known.usage_bound?, declared: known.declared?, sound, risk: known.risk }
-            .share()?;
-    Some((
-        share,
-        index
-            .stepped_caps(policy.ratio_caps(), world.now)
-            .cpu
-            .min(HIGHEST_CAPS.cpu / node.ratio(Resource::Cpu))
-            .max(1.0),
-    ))
+/// What a Pod that follows the tide is sized by.
+#[derive(Clone, Copy)]
+struct TideTarget {
+    /// The share of its declared requests that the Pod needs.
+    share: f64,
+    /// The highest ratio of declared to actual requests that it may have.
+    cap: f64,
 }
 
-fn change(world: &World, guest: &Guest) -> Option<Change> {
-    let (pod, node_name) = (guest.pod, guest.pod.node.as_ref()?);
-    let node = world.index.nodes().get(node_name)?;
-    let (rules, stored) = (world.index.node_policy_for(&node.labels), pod.traits.annotations.get(TIDE));
-    let wanted = stored.is_some() || rules.is_some_and(|rules| rules.spec.tide.enabled);
-    if !wanted
-        || pod.phase != Phase::Running
-        || pod.is_terminating()
-        || pod.traits.resize_restarts
-        || pod.traits.mirror
+/// `None` if the Pod is not to follow the tide now.
+fn target(inputs: &TideInputs, pod: &PodRef, node: &Node, rules: &NodeRules) -> Option<TideTarget> {
+    let index = inputs.index;
+    let namespace = &**pod.namespace_name;
+    let policy = index.policy_for(namespace)?;
+    let namespace_follows =
+        policy.spec.oversell.enabled && policy.terms.is_ok() && index.mode(policy.spec.mode) == Mode::Enforce;
+    let node_follows =
+        rules.spec.tide.enabled && index.enforces_on_nodes(rules) && !Landing::on(node).opts_out();
+    if !namespace_follows
+        || !node_follows
+        || oversell::exemptions(index, namespace, pod.name, pod.pod).cpu.is_some()
     {
         return None;
     }
-    let (spec, present, declared) = (&*pod.shape.spec, cpu(&pod.shape.spec), cpu(&pod.shape.original));
-    let terms = rules.and_then(|rules| terms(world, guest, node, rules));
-    let first = stored
-        .and_then(|text| serde_json::from_str::<Admitted>(text).ok())
-        .filter(|it| it.version == VERSION);
-    let floors = oversell::floors(guest.namespace);
-    let fall_after = rules.map_or(0, |rules| rules.spec.tide.fall_after_seconds.into());
-    let settled = world.now - world.changed.get(&*pod.uid).copied().unwrap_or(pod.bound_at) >= fall_after
-        && pod.resize.is_none();
-    let requests = |may_fall: bool| -> Vec<Quantity> {
-        let each =
-            spec.containers.iter().zip(&present).zip(&declared).map(|((container, present), declared)| {
-                match terms {
-                    _ if container.role == Role::Init => *present,
-                    Some((share, cap)) => {
-                        let least = floors.container.cpu.least(Resource::Cpu, container.resources.limits.cpu);
-                        let floor = Quantity::covering(Resource::Cpu, declared.to_f64() / cap).max(least);
-                        let seen =
-                            world.usage.and_then(|usage| usage.pods.of_pod(guest.namespace_name, guest.name));
-                        let used = seen
-                            .and_then(|seen| seen.iter().find(|(name, _)| *name == container.name))
-                            .map(|(_, used)| used.cpu);
-                        tide::request(
-                            &tide::Container { declared: *declared, present: *present, floor, used },
-                            share,
-                            may_fall,
-                        )
-                    }
-                    None => {
-                        let admitted = first.as_ref().and_then(|first| {
-                            first.containers.get(&container.name)?.parse::<Quantity>().ok()
-                        });
-                        admitted.unwrap_or(*present).min(*declared).max(*present)
-                    }
-                }
-            });
-        each.collect()
-    };
-    let allowed = |pod: &PodResources| {
-        pod.requests().cpu - pod.overhead.cpu >= floors.pod.cpu.least(Resource::Cpu, Some(pod.limits().cpu))
-    };
-    let after = Some(with_cpu(spec, &requests(settled)))
-        .filter(allowed)
-        .unwrap_or_else(|| with_cpu(spec, &requests(false)));
-    let (infeasible, returned) =
-        (pod.resize == Some(Resize::Infeasible) && stored.is_some(), terms.is_none() && after == *spec);
-    if after == *spec && !infeasible && !(returned && stored.is_some()) {
+
+    let uid = &pod.namespace.meta.as_ref()?.uid;
+    let forecast =
+        inputs.snapshot.forecast(namespace).filter(|forecast| forecast.uid.as_ref() == Some(uid))?;
+    let cpu = forecast.resources.cpu.as_ref()?;
+    let slot = Slot::containing(inputs.now * 1000);
+    let sound = cpu.warm && !cpu.is_stale(slot) && cpu.ratio(slot).reason != Reason::Distress;
+    let share =
+        TideForecast { bound: cpu.usage_bound?, declared: cpu.declared?, sound, risk: cpu.risk }.share()?;
+
+    let of_policy = index.stepped_caps(policy.ratio_caps(), inputs.now).cpu;
+    let left_by_node = HIGHEST_CAPS.cpu / node.ratio(Resource::Cpu);
+    Some(TideTarget { share, cap: of_policy.min(left_by_node).max(1.0) })
+}
+
+fn cores_used(inputs: &TideInputs, pod: &PodRef, container: &Container) -> Option<f64> {
+    let containers = inputs.usage?.pods.of_pod(pod.namespace_name, pod.name)?;
+    containers.iter().find(|(name, _)| *name == container.name).map(|(_, used)| used.cpu)
+}
+
+/// The Pod with its requests at the target. They fall only if `may_fall`, and if the LimitRanges allow.
+fn following(inputs: &TideInputs, pod: &PodRef, target: TideTarget, may_fall: bool) -> PodResources {
+    let spec = &*pod.pod.shape.spec;
+    let floors = oversell::floors(pod.namespace);
+    let mut requests = cpu(spec);
+    for ((container, request), declared) in
+        spec.containers.iter().zip(&mut requests).zip(cpu(&pod.pod.shape.original))
+    {
+        if container.role == Role::Init {
+            continue;
+        }
+        let by_limit_range = floors.container.cpu.least(Resource::Cpu, container.resources.limits.cpu);
+        let by_cap = Quantity::covering(Resource::Cpu, declared.to_f64() / target.cap);
+        let sized = TideContainer {
+            declared,
+            present: *request,
+            floor: by_cap.max(by_limit_range),
+            used: cores_used(inputs, pod, container),
+        };
+        *request = tide::request(&sized, target.share, may_fall);
+    }
+    let after = with_cpu(spec, &requests);
+    let pod_floor = floors.pod.cpu.least(Resource::Cpu, Some(after.limits().cpu));
+    if may_fall && after.requests().cpu - after.overhead.cpu < pod_floor {
+        return following(inputs, pod, target, false);
+    }
+    after
+}
+
+/// The Pod with its requests raised back to those that it was `admitted` with.
+fn returning(pod: &PodRef, admitted: &Admitted) -> PodResources {
+    let spec = &*pod.pod.shape.spec;
+    let mut requests = cpu(spec);
+    for ((container, request), declared) in
+        spec.containers.iter().zip(&mut requests).zip(cpu(&pod.pod.shape.original))
+    {
+        if container.role != Role::Init
+            && let Some(first) =
+                admitted.containers.get(&container.name).and_then(|text| text.parse::<Quantity>().ok())
+        {
+            *request = first.min(declared).max(*request);
+        }
+    }
+    with_cpu(spec, &requests)
+}
+
+fn admitted_annotation(spec: &PodResources) -> String {
+    let containers = spec
+        .containers
+        .iter()
+        .zip(cpu(spec))
+        .map(|(it, request)| (it.name.clone(), request.spell(Resource::Cpu)));
+    serde_json::to_string(&Admitted { version: VERSION, containers: containers.collect() })
+        .unwrap_or_default()
+}
+
+/// What is to be done to one Pod, before its node's room is counted.
+fn resize_of(inputs: &TideInputs, pod_ref: &PodRef) -> Option<PodResize> {
+    let pod = pod_ref.pod;
+    let node_name = pod.node.as_ref()?;
+    let node = inputs.index.nodes().get(node_name)?;
+    let rules = inputs.index.node_policy_for(&node.labels);
+    let stored = pod.traits.annotations.get(TIDE);
+    let concerned = stored.is_some() || rules.is_some_and(|rules| rules.spec.tide.enabled);
+    let resizable = pod.phase == Phase::Running
+        && !pod.is_terminating()
+        && !pod.traits.resize_restarts
+        && !pod.traits.mirror;
+    if !concerned || !resizable {
         return None;
     }
-    // The record must be true both before and after the resize, which is a request of its own.
-    let lowest: Vec<_> = present.iter().zip(cpu(&after)).map(|(before, after)| after.min(*before)).collect();
-    let record = Record::between(&pod.shape.original, &with_cpu(spec, &lowest));
-    let now_admitted = || {
-        let containers = spec
-            .containers
-            .iter()
-            .zip(&present)
-            .map(|(it, request)| (it.name.clone(), request.spell(Resource::Cpu)));
-        serde_json::to_string(&Admitted { version: VERSION, containers: containers.collect() })
-            .unwrap_or_default()
+
+    let before = &*pod.shape.spec;
+    let admitted = stored
+        .and_then(|text| serde_json::from_str::<Admitted>(text).ok())
+        .filter(|it| it.version == VERSION);
+    let target = rules.and_then(|rules| target(inputs, pod_ref, node, rules));
+    let after = match (target, &admitted) {
+        (Some(target), _) => {
+            let fall_after = rules.map_or(0, |rules| rules.spec.tide.fall_after_seconds.into());
+            let last_change = inputs.resized_at.get(&*pod.uid).copied().unwrap_or(pod.bound_at);
+            let may_fall = inputs.now - last_change >= fall_after && pod.resize.is_none();
+            following(inputs, pod_ref, target, may_fall)
+        }
+        (None, Some(admitted)) => returning(pod_ref, admitted),
+        (None, None) => before.clone(),
     };
-    Some(Change {
-        namespace: guest.namespace_name.clone(),
-        pod: guest.name.clone(),
+    let infeasible = pod.resize == Some(Resize::Infeasible) && stored.is_some();
+    // A Pod that no longer follows the tide, and has its requests back, loses the annotation.
+    let has_returned = target.is_none() && after == *before && stored.is_some();
+    if after == *before && !infeasible && !has_returned {
+        return None;
+    }
+
+    // The record must be true both before and after the resize, which is a request of its own.
+    let lowest: Vec<_> = cpu(before).into_iter().zip(cpu(&after)).map(|(old, new)| old.min(new)).collect();
+    let record = Record::between(&pod.shape.original, &with_cpu(before, &lowest));
+    let admitted_requests = match stored {
+        _ if has_returned => None,
+        Some(text) => Some(text.clone()),
+        None => Some(admitted_annotation(before)),
+    };
+    let why = match target {
+        Some(target) => format!(
+            "the namespace's next hour needs {:.0}% of its declared CPU, and no container goes under its usage or the cap",
+            100.0 * target.share
+        ),
+        None => "the tide is off for this Pod, or has no forecast to trust".into(),
+    };
+    Some(PodResize {
+        namespace: pod_ref.namespace_name.clone(),
+        pod: pod_ref.name.clone(),
         uid: pod.uid.to_string(),
         node: node_name.clone(),
-        rank: rules.map(|rules| guest.rank(rules)).unwrap_or_default(),
-        before: spec.clone(),
+        rank: rules.map(|rules| pod_ref.rank(rules)).unwrap_or_default(),
+        before: before.clone(),
         after,
-        record: (!record.is_empty()).then(|| annotation::write(&record)),
-        admitted: (!returned).then(|| stored.cloned().unwrap_or_else(now_admitted)),
+        original_requests: (!record.is_empty()).then(|| annotation::write(&record)),
+        admitted_requests,
         owed: 0.0,
         infeasible,
-        why: match terms {
-            Some((share, _)) => format!(
-                "the namespace's next hour needs {:.0}% of its declared CPU, and no container goes under its usage or the cap",
-                100.0 * share
-            ),
-            None => "the tide is off for this Pod, or has no forecast to trust".into(),
-        },
+        why,
     })
 }
 
-/// The changes, highest rank first, with their rises cut to each node's room; and what each node still owes.
-pub fn plan(world: &World) -> (Vec<Change>, HashMap<Name, f64>) {
-    let mut changes: Vec<Change> =
-        Guest::all(world.index).filter_map(|guest| change(world, &guest)).collect();
-    changes.sort_by_key(|change| std::cmp::Reverse((change.rises(), change.rank)));
-    let (mut rooms, mut owed) = (HashMap::new(), HashMap::new());
-    for change in &mut changes {
-        let free = || {
-            world.index.nodes()[&change.node].allocatable.cpu - world.index.bound(&change.node).admitted.cpu
-        };
-        let mut wanted = cpu(&change.after);
-        change.owed = tide::fit(
-            &cpu(&change.before),
-            &mut wanted,
-            rooms.entry(change.node.clone()).or_insert_with(free),
-        )
-        .to_f64();
-        change.after = with_cpu(&change.after, &wanted);
-        if change.owed > 0.0 {
-            *owed.entry(change.node.clone()).or_default() += change.owed;
+pub struct TidePlan {
+    /// The resizes, with rises first and then the highest rank. Rises are cut to each node's room.
+    pub resizes: Vec<PodResize>,
+    /// The cores by which the rises on each node were cut.
+    pub owed: HashMap<Name, f64>,
+}
+
+pub fn plan(inputs: &TideInputs) -> TidePlan {
+    let index = inputs.index;
+    let mut resizes: Vec<PodResize> =
+        PodRef::all_unfinished(index).filter_map(|pod| resize_of(inputs, &pod)).collect();
+    resizes.sort_by_key(|resize| std::cmp::Reverse((resize.rises(), resize.rank)));
+    let mut rooms = HashMap::new();
+    let mut owed = HashMap::new();
+    for resize in &mut resizes {
+        let node = &resize.node;
+        let free = || index.nodes()[node].allocatable.cpu - index.bound(node).admitted.cpu;
+        let room = rooms.entry(node.clone()).or_insert_with(free);
+        let mut wanted = cpu(&resize.after);
+        resize.owed = tide::fit(&cpu(&resize.before), &mut wanted, room).to_f64();
+        resize.after = with_cpu(&resize.after, &wanted);
+        if resize.owed > 0.0 {
+            *owed.entry(node.clone()).or_default() += resize.owed;
         }
     }
-    (changes, owed)
+    TidePlan { resizes, owed }
 }

@@ -12,6 +12,7 @@ use tidemark_cluster::has_code;
 use tidemark_cluster::index::Namespace;
 use tidemark_cluster::names::{MANAGED_BY, ORIGINAL_HARD, OVERRIDE, TIDEMARK};
 use tidemark_cluster::slim::{Quota, request_keys};
+use tidemark_cluster::write::as_tidemark;
 use tidemark_features::Resource;
 use tidemark_policy::pod::Stated;
 
@@ -98,10 +99,6 @@ fn release(name: &str, quota: &Quota) -> Option<Step> {
     let message = format!("gave the ResourceQuota {name} its values from before adoption");
     let change = Some(QuotaChange { kind: ChangeKind::Restored, message });
     Some(Step::Write { name: name.into(), seen: Some(Box::new(quota.clone())), patch, change })
-}
-
-pub fn as_tidemark() -> PatchParams {
-    PatchParams { field_manager: Some(TIDEMARK.into()), ..PatchParams::default() }
 }
 
 /// Whether a delete did anything.

@@ -12,9 +12,10 @@ use kube::{Api, Client};
 use serde_json::json;
 use tidemark_cluster::names::WOKEN_AT;
 use tidemark_cluster::slim::{Kind, Owner};
+use tidemark_cluster::write::as_tidemark;
 use tokio::time::Instant;
 
-use super::steps::{as_tidemark, deleted};
+use super::steps::deleted;
 use crate::totals::Waiting;
 
 /// Admission reads quotas from a cache, so the first call can come too early.

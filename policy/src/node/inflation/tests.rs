@@ -8,10 +8,11 @@ const CAPACITY: Quantity = Quantity::from_millis(4000);
 const REAL: Quantity = Quantity::from_millis(3900);
 
 /// The allocatable after one update, in millicores.
-fn write(record: &mut Option<Record>, sent: Quantity, ratio: f64, bound: i64) -> Quantity {
-    let real = Update { allocatable: sent, capacity: CAPACITY, capacity_changed: false, record: *record }
-        .real()
-        .unwrap();
+fn write(record: &mut Option<InflationRecord>, sent: Quantity, ratio: f64, bound: i64) -> Quantity {
+    let real =
+        AllocatableUpdate { allocatable: sent, capacity: CAPACITY, capacity_changed: false, record: *record }
+            .real()
+            .unwrap();
     *record = inflate(Resource::Cpu, real, *record, ratio, Quantity::from_millis(bound));
     record.map_or(real, |record| record.inflated)
 }
@@ -40,9 +41,12 @@ fn turned_off_it_follows_the_bound_requests_down() {
 fn a_machine_that_doubles_is_believed_and_a_strangers_inflation_is_left_alone() {
     let record = inflate(Resource::Cpu, REAL, None, 2.0, Quantity::ZERO);
     let (allocatable, capacity) = (Quantity::from_millis(7800), Quantity::from_millis(8000));
-    assert_eq!(Update { allocatable, capacity, capacity_changed: true, record }.real(), Some(allocatable));
     assert_eq!(
-        Update { allocatable, capacity: CAPACITY, capacity_changed: false, record: None }.real(),
+        AllocatableUpdate { allocatable, capacity, capacity_changed: true, record }.real(),
+        Some(allocatable)
+    );
+    assert_eq!(
+        AllocatableUpdate { allocatable, capacity: CAPACITY, capacity_changed: false, record: None }.real(),
         None
     );
 }
@@ -58,7 +62,7 @@ fn shrunk_pods_leave_the_node_the_rest_of_the_total_cap() {
 
 #[test]
 fn a_pool_learns_its_ratio_in_a_day_and_loses_it_without_measurements() {
-    let (mut learner, slot) = (Learner::default(), |number| Slot::containing(number * SLOT_MILLIS));
+    let (mut learner, slot) = (PoolLearner::default(), |number| Slot::containing(number * SLOT_MILLIS));
     for number in 0..=DAY {
         assert_eq!(learner.decide(slot(number), 2.0).reason, Reason::WarmingUp);
         learner.observe(slot(number), 40.0, 100.0, 0.0, 0.8, 1.0);

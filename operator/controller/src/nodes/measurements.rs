@@ -1,0 +1,170 @@
+//! The newest measurement of each node, and what those of the agents say of namespaces.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tidemark_cluster::index::Index;
+use tidemark_cluster::slim::{Name, Node, Phase};
+use tidemark_cluster::usage::PodUsage;
+use tidemark_features::{MIB, Reading, Signal};
+use tidemark_policy::node::heat::{Gauge, HeatTracker, Level, Thresholds, saturation};
+use tidemark_policy::node::{Load, load, sum};
+
+use crate::usage::Measurement;
+
+/// For this long after an agent's report, `metrics.k8s.io` is not heard on that node.
+const AGENT_SECONDS: i64 = 45;
+/// The least weight of a Pod in its namespace's distress, in cores, so that idle Pods count too.
+const LEAST_WEIGHT: f64 = 0.001;
+/// An older report says nothing of a namespace's usage.
+const FRESH_SECONDS: i64 = 60;
+
+#[derive(Clone, Debug, Default)]
+pub struct PodMeasurement {
+    pub namespace: String,
+    pub name: String,
+    pub containers: PodUsage,
+    pub throttled: Option<f64>,
+    pub pressure: Option<f64>,
+    /// How often its memory has risen since it last fell.
+    pub rises: u8,
+}
+
+pub fn total(containers: &PodUsage) -> Load {
+    sum(containers.iter().map(|(_, used)| *used))
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeMeasurement {
+    /// When the node was measured, in Unix seconds.
+    pub at: i64,
+    pub used: Load,
+    pub available: Option<f64>,
+    pub pressure: Option<f64>,
+    pub by_agent: bool,
+    /// The node's Pods, by UID. Only an agent measures them.
+    pub pods: HashMap<String, PodMeasurement>,
+    pub throttle_error: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct MeasuredNode {
+    pub measurement: Arc<NodeMeasurement>,
+    pub gauge: Gauge,
+    pub tracker: HeatTracker,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeMeasurements(HashMap<Name, MeasuredNode>);
+
+pub fn thresholds(index: &Index, node: &Node) -> Thresholds {
+    index.node_policy_for(&node.labels).map_or_else(Thresholds::default, |rules| rules.limits())
+}
+
+impl MeasuredNode {
+    /// The share of time that the node's Pods wait for a CPU. `None` without a fresh measurement.
+    pub fn pressure(&self, now: i64, thresholds: &Thresholds) -> Option<f64> {
+        let level = self.tracker.level(now, thresholds);
+        if level == Level::Unknown {
+            return None;
+        }
+        Some(self.measurement.pressure.unwrap_or_else(|| saturation(&self.gauge, level, thresholds)))
+    }
+}
+
+#[derive(Default)]
+struct WeightedMean {
+    sum: f64,
+    weight: f64,
+}
+
+impl WeightedMean {
+    fn add(&mut self, value: f64, weight: f64) {
+        self.sum += value * weight;
+        self.weight += weight;
+    }
+}
+
+/// How often a Pod's memory has risen without a fall, counting this measurement.
+fn count_rises(before: &PodMeasurement, now: &PodMeasurement) -> u8 {
+    match total(&now.containers).memory - total(&before.containers).memory {
+        MIB.. => before.rises.saturating_add(1),
+        0.0.. => before.rises,
+        _ => 0,
+    }
+}
+
+impl NodeMeasurements {
+    pub fn get(&self, node: &str) -> Option<&MeasuredNode> {
+        self.0.get(node)
+    }
+
+    pub fn record(&mut self, index: &Index, name: &str, mut measurement: NodeMeasurement) {
+        let Some((name, node)) = index.nodes().get_key_value(name) else { return };
+        let measured = self.0.entry(name.clone()).or_default();
+        let before = &measured.measurement;
+        let ignored_for = if before.by_agent && !measurement.by_agent { AGENT_SECONDS } else { 0 };
+        if measurement.at < before.at + ignored_for {
+            return;
+        }
+        for (uid, pod) in &mut measurement.pods {
+            pod.rises = before.pods.get(uid).map_or(0, |old| count_rises(old, pod));
+        }
+        // The kernel kills at either of two limits: the machine's memory, and that of all Pods together.
+        let capacity = load(node.real());
+        let of_pods = sum(measurement.pods.values().map(|pod| total(&pod.containers))).memory;
+        let available = match measurement.available {
+            Some(of_machine) => of_machine.min(capacity.memory - of_pods),
+            None => capacity.memory - measurement.used.memory,
+        };
+        measured.gauge = Gauge { used: measurement.used, capacity, available };
+        measured.tracker.observe(measurement.at, &measured.gauge, &thresholds(index, node));
+        measured.measurement = Arc::new(measurement);
+    }
+
+    /// Forgets the nodes that are gone, and returns the rest.
+    pub fn of_known_nodes(&mut self, index: &Index) -> Self {
+        self.0.retain(|name, _| index.nodes().contains_key(name));
+        self.clone()
+    }
+
+    /// The usage of every Pod that an agent has measured. `None` while no agent reports.
+    pub fn pod_usage(&self, now: i64) -> Option<Measurement> {
+        let all = self.0.values().map(|node| &node.measurement);
+        let fresh: Vec<_> = all.filter(|node| node.by_agent && now - node.at <= FRESH_SECONDS).collect();
+        if fresh.is_empty() {
+            return None;
+        }
+        let mut usage = Measurement { at: now, pods: Default::default(), namespaces: HashMap::new() };
+        for pod in fresh.iter().flat_map(|node| node.pods.values()) {
+            let of_namespace = usage.pods.0.entry(pod.namespace.clone()).or_default();
+            of_namespace.insert(pod.name.clone(), pod.containers.clone());
+        }
+        Some(usage)
+    }
+
+    /// Adds the throttling and pressure of a namespace's Pods, each weighted by its use of CPU.
+    pub fn add_distress(&self, index: &Index, namespace: &str, reading: &mut Reading, now: i64) {
+        let Some(namespace) = index.namespace(namespace) else { return };
+        let mut throttled = WeightedMean::default();
+        let mut pressure = WeightedMean::default();
+        for pod in namespace.pods.values().filter(|pod| pod.phase == Phase::Running) {
+            let Some(node_name) = &pod.node else { continue };
+            let Some(measured) = self.0.get(node_name) else { continue };
+            let Some(node) = index.nodes().get(node_name) else { continue };
+            let Some(node_pressure) = measured.pressure(now, &thresholds(index, node)) else { continue };
+            let own = measured.measurement.pods.get(&*pod.uid);
+            let cores = own.map_or(pod.shape.admitted.cpu.to_f64(), |own| total(&own.containers).cpu);
+            let weight = cores.max(LEAST_WEIGHT);
+            if let Some(share) = own.and_then(|own| own.throttled) {
+                throttled.add(share, weight);
+            }
+            pressure.add(own.and_then(|own| own.pressure).unwrap_or(node_pressure), weight);
+        }
+        for (signal, mean) in [(Signal::CpuThrottled, throttled), (Signal::CpuPressure, pressure)] {
+            if mean.weight > 0.0 && reading.get(signal).is_none() {
+                reading.set(signal, mean.sum / mean.weight);
+            }
+        }
+    }
+}

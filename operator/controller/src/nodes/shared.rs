@@ -1,0 +1,20 @@
+//! What the tasks that look after nodes share. Where the index's lock is needed too, it is taken first.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use tidemark_cluster::slim::Name;
+use tidemark_proto::agent::Orders;
+
+use super::measurements::NodeMeasurements;
+use super::metrics::NodeMetrics;
+
+#[derive(Default)]
+pub struct SharedNodeState {
+    pub measurements: Mutex<NodeMeasurements>,
+    /// What each node's agent is told in answer to its next report.
+    pub orders: Mutex<HashMap<Name, Orders>>,
+    /// The cores that the tide could not give back on each node.
+    pub owed: Mutex<HashMap<Name, f64>>,
+    pub metrics: NodeMetrics,
+}
