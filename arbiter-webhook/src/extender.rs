@@ -11,11 +11,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tidemark_cluster::slim::{Pod, Pool};
 use tidemark_cluster::steering::{Steered, is_fixture, steered};
-use tidemark_controller::Context;
-use tidemark_controller::nodes::BoardReader;
 use tidemark_policy::node::heat::Level;
 use tidemark_policy::node::steering::{self, BEST_SCORE, NodeGate};
 use tidemark_policy::node::{Load, load};
+
+use crate::context::WebhookContext;
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 
@@ -38,21 +38,21 @@ fn name(node: &Value) -> &str {
 }
 
 struct Extender {
-    context: Context,
-    board: BoardReader,
+    context: WebhookContext,
 }
 
 impl Extender {
     /// The Pod's expected load, and each candidate with what is known of it if the Pod is steered there.
     fn look(&self, call: &Call) -> (Load, Vec<(String, Option<Steered>)>) {
-        let (pod, board, index) =
-            (Pod::new(&call.pod, &mut Pool::default()), self.board.get(), self.context.index.read());
+        let pod = Pod::new(&call.pod, &mut Pool::default());
+        let heats = self.context.state.snapshot().cluster.node_heat.clone();
+        let index = self.context.index.read();
         let guest = !is_fixture(&index, call.pod.metadata.namespace.as_deref().unwrap_or_default(), &pod);
         let objects = call.nodes.iter().flat_map(|list| &list.items).map(name);
         let (names, now) =
             (call.node_names.iter().flatten().map(String::as_str).chain(objects), tidemark_cluster::now());
         let candidates =
-            names.map(|name| (name.to_owned(), steered(&board, &index, name, now).filter(|_| guest)));
+            names.map(|name| (name.to_owned(), steered(&heats, &index, name, now).filter(|_| guest)));
         (steering::expected(load(pod.shape.admitted)), candidates.collect())
     }
 }
@@ -86,8 +86,8 @@ async fn prioritize(State(extender): State<Arc<Extender>>, Json(call): Json<Call
     )
 }
 
-pub fn router(context: &Context) -> Router {
-    let extender = Extender { context: context.clone(), board: BoardReader::new(context.predictor.clone()) };
+pub fn router(context: &WebhookContext) -> Router {
+    let extender = Extender { context: context.clone() };
     Router::new()
         .route("/filter", post(filter))
         .route("/prioritize", post(prioritize))

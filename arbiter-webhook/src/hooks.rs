@@ -12,12 +12,17 @@ mod verdicts;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidemark_controller::Context;
+use crate::context::WebhookContext;
 
 use crate::{Hook, Metrics};
 
 /// `own_user` is whom the API server takes Tidemark for. An admin's floor or pin lasts for `hold`.
-pub fn all(context: &Context, metrics: &Metrics, own_user: String, hold: Duration) -> Vec<Arc<dyn Hook>> {
+pub fn all(
+    context: &WebhookContext,
+    metrics: &Metrics,
+    own_user: String,
+    hold: Duration,
+) -> Vec<Arc<dyn Hook>> {
     let verdicts = verdicts::Recorder::spawn(context.clone(), metrics.clone());
     vec![
         Arc::new(pods::Pods { context: context.clone(), metrics: metrics.clone() }),

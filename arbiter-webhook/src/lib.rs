@@ -1,7 +1,7 @@
 //! Tidemark's admission webhooks. Each is a [`Hook`]; a [`Server`] serves them over TLS and keeps them
 //! registered. All fail open, and all answer from memory.
 
-pub mod alerts;
+mod context;
 mod endpoint;
 pub mod extender;
 mod hook;
@@ -14,6 +14,7 @@ pub mod review;
 mod server;
 mod tls;
 
+pub use context::WebhookContext;
 pub use endpoint::{Endpoint, WebhookUrl};
 pub use hook::{Hook, Interest};
 pub use hooks::probe::PROBE;

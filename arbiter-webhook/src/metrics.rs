@@ -1,4 +1,4 @@
-//! What admission and alerts count. No label names a tenant.
+//! What admission counts. No label names a tenant.
 
 use std::fmt;
 
@@ -17,7 +17,6 @@ pub struct Metrics {
     pub(crate) durations: Family<Labels<1>, Histogram>,
     pub(crate) pod_verdicts: Family<Labels<3>, Counter>,
     pub(crate) quota_edits: Family<Labels<1>, Counter>,
-    pub(crate) deliveries: Family<[(&'static str, String); 2], Counter>,
     pub(crate) registered: Family<Labels<0>, Gauge>,
     pub(crate) certificate_expiry: Family<Labels<0>, Gauge>,
 }
@@ -31,7 +30,6 @@ impl Default for Metrics {
             }),
             pod_verdicts: Family::default(),
             quota_edits: Family::default(),
-            deliveries: Family::default(),
             registered: Family::default(),
             certificate_expiry: Family::default(),
         }
@@ -40,7 +38,7 @@ impl Default for Metrics {
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let all: [(&str, &str, &dyn EncodeMetric); 7] = [
+        let all: [(&str, &str, &dyn EncodeMetric); 6] = [
             (
                 "tidemark_admission_reviews",
                 "Webhook calls by outcome: allowed, patched, denied, or doubt, which is admitted unchanged.",
@@ -53,11 +51,6 @@ impl Collector for Metrics {
                 &self.pod_verdicts,
             ),
             ("tidemark_quota_edits", "Edits of managed quotas, by outcome.", &self.quota_edits),
-            (
-                "tidemark_alert_deliveries",
-                "Attempts to send an alert: delivered, failed (to be tried again) or dropped.",
-                &self.deliveries,
-            ),
             (
                 "tidemark_webhook_registered",
                 "1 while the API server is set to call the webhooks and to trust this replica.",

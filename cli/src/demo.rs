@@ -39,7 +39,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(path) = &args.save_history {
         OutputFile::create(path)?.write(|file| tidemark_history::write_csv(&history, file))?;
     }
-    let result = backtest::replay(&history, args.service.config().settings, None)?;
+    let result = backtest::replay(&history, args.service.state_config().settings, None)?;
     backtest::write_report(&result, args.report.as_deref().map(OutputFile::create).transpose()?)?;
     output::print(&format!("Simulated tenants: {}", table::render(&result)))?;
     if args.once {

@@ -6,12 +6,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use tidemark_cluster::review::Reviewer;
 use tidemark_controller::access::ClusterAccess;
 use tidemark_controller::usage::Source;
-use tidemark_controller::{Operator, Settings, Shared, nodes};
-use tidemark_predictor::Config;
+use tidemark_controller::{Operator, ReplicaSecret, Settings};
+use tidemark_predictor::{Service, ServiceConfig};
+use tidemark_state::{StateConfig, StateHandle, replica};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -76,6 +77,7 @@ impl Args {
             sample_interval: self.sample_interval,
             unschedulable_after: self.unschedulable_after,
             backfill: self.backfill,
+            serves_webhooks: self.admission.serves_webhooks(),
         })
     }
 }
@@ -89,7 +91,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         anyhow::ensure!(started.elapsed() < CRD_PATIENCE, error);
         tokio::time::sleep(CRD_PATIENCE / 20).await;
     }
-    let shared = Shared::load(&client, &settings.namespace).await?;
+    let secret = ReplicaSecret::load(&client, &settings.namespace).await?;
     let mut server = args.service.bind()?;
     let peers = TcpListener::bind(args.peer)
         .await
@@ -97,19 +99,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let address = SocketAddr::new(args.advertise.unwrap_or(args.peer.ip()), peers.local_addr()?.port());
 
     let reviewer = Arc::new(Reviewer::new(client.clone(), args.review_cache));
-    let config = Config {
-        access: Some(Arc::new(ClusterAccess(reviewer.clone()))),
-        live: true,
-        ..args.service.config()
-    };
-    let (termination, handle) = (process::termination()?, tidemark_predictor::start(config)?);
+    let termination = process::termination()?;
+    let state = StateHandle::start(StateConfig { live: true, ..args.service.state_config() })?;
+    let access = Arc::new(ClusterAccess(reviewer.clone()));
+    let service =
+        Service::new(state.clone(), ServiceConfig { access: Some(access), ..args.service.service_config() });
     let mut operator =
-        Operator::new(client, settings, &shared, handle.clone(), reviewer, source, &address.to_string());
-    server.services = std::mem::take(&mut server.services)
-        .add_service(nodes::install(&mut operator, args.admission.serves_webhooks()));
-    let (replica, credentials) = (handle.clone(), shared.credentials.clone());
+        Operator::new(client, settings, &secret, service.clone(), reviewer, source, &address.to_string());
+    server.services = std::mem::take(&mut server.services).add_service(operator.agent_service());
+    let replicated = state.clone();
     operator.spawn(async move {
-        if let Err(error) = replica.replicate(peers, credentials).await {
+        if let Err(error) = replica::run(&replicated, peers, secret.credentials).await {
             tracing::error!(%error, "serving the other replicas");
         }
     });
@@ -125,7 +125,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         else {
             return Ok(());
         };
-        let ran = operator.run(stop.cancelled()).await.map_err(|error| anyhow!(error));
+        let ran = operator.run(stop.cancelled()).await.map_err(anyhow::Error::from);
         if let Some(webhooks) = webhooks {
             webhooks.stop().await;
         }
@@ -133,7 +133,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     let serve = async {
         let _stops = stop.drop_guard_ref();
-        server.run(&handle, ended.cancelled()).await
+        server.run(&service, ended.cancelled()).await
     };
     let signals = async {
         ended.run_until_cancelled(termination).await;
@@ -142,5 +142,5 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (worked, served, ()) = tokio::join!(work, serve, signals);
     worked
         .and(served.map_err(Into::into))
-        .and(handle.stop().await.context("the last checkpoint was not written"))
+        .and(state.stop().await.context("the last checkpoint was not written"))
 }

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use tidemark_history::History;
+use tidemark_predictor::Service;
+use tidemark_state::StateHandle;
 
 use crate::args::{FileArgs, ServiceArgs};
 use crate::{output, process};
@@ -25,8 +27,9 @@ pub async fn serve(
     history: Option<History>,
     example: Option<&str>,
 ) -> anyhow::Result<()> {
-    let handle = tidemark_predictor::start(service.config())?;
-    let (asked, learned) = (service.config().settings, handle.snapshot().settings());
+    let state = StateHandle::start(service.state_config())?;
+    let asked = service.state_config().settings;
+    let learned = state.snapshot().settings();
     if asked.quantile != learned.quantile {
         tracing::warn!(
             "the stored model keeps its quantile of {}; for another, use `tidemark model add --quantile`",
@@ -35,7 +38,7 @@ pub async fn serve(
     }
     if let Some(history) = history {
         history.notes().iter().for_each(|note| tracing::warn!(note, "reading the history"));
-        let taken = handle.replay(&history).await.map_err(crate::args::refusal)?;
+        let taken = state.replay(&history).await?;
         tracing::info!(slots = taken.accepted, known_already = taken.late, "learned the history");
         if taken.over_limit > 0 {
             tracing::warn!(
@@ -56,17 +59,17 @@ pub async fn serve(
                 "whoever can reach these ports can read, teach and change models; see --tls-client-ca"
             );
         }
-        tracing::info!(%grpc, http = %url, namespaces = handle.snapshot().names().count(), "listening");
+        tracing::info!(%grpc, http = %url, namespaces = state.snapshot().entries().len(), "listening");
         if let Some(namespace) = example {
             let call = format!("curl -d '{{\"namespace\": \"{namespace}\"}}' {url}/v1/predict");
             output::tell(&format!(
                 "\nServing until Ctrl-C. Open {url}/ or try:\n  {call}\n  tidemark predict {namespace} --explain --server {grpc}"
             ));
         }
-        anyhow::Ok(server.run(&handle, termination).await?)
+        anyhow::Ok(server.run(&Service::new(state.clone(), service.service_config()), termination).await?)
     };
     let served = served.await;
-    served.and(handle.stop().await.context("the last checkpoint was not written"))
+    served.and(state.stop().await.context("the last checkpoint was not written"))
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {

@@ -4,8 +4,8 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use tidemark_predictor::offline::{self, Stored};
 use tidemark_proto::v1::BackupRequest;
+use tidemark_state::offline::{self, Restored, StoppedStore};
 
 use crate::args::{ClientArgs, refusal};
 use crate::output::{self, OutputFile};
@@ -56,7 +56,7 @@ async fn download(client: &ClientArgs, file: &Path) -> anyhow::Result<()> {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let done = match args.action {
         Action::Backup { file, data, client } => {
-            match data.as_deref().map(Stored::open).transpose()? {
+            match data.as_deref().map(StoppedStore::open).transpose()? {
                 Some(stored) => {
                     OutputFile::create(&file)?.write(|file| stored.back_up(BufWriter::new(file)))?
                 }
@@ -65,13 +65,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             format!("wrote {}", file.display())
         }
         Action::Restore { file, data } => {
-            let (namespaces, replaced) = offline::restore(&file, &data)?;
+            let Restored { namespaces, replaced } = offline::restore(&file, &data)?;
             let kept = replaced
                 .map_or(String::new(), |kept| format!("; the store before it is in {}", kept.display()));
             format!("restored {namespaces} namespaces into {}{kept}", data.display())
         }
         Action::Export { file, data } => {
-            let history = Stored::open(&data)?
+            let history = StoppedStore::open(&data)?
                 .history()
                 .with_context(|| format!("cannot read the history in {}", data.display()))?;
             OutputFile::create(&file)?.write(|file| tidemark_history::write_csv(&history, file))?;

@@ -1,7 +1,5 @@
 //! The filter in front of every source, and the fold of a slot's samples into one reading.
 
-use serde::{Deserialize, Serialize};
-
 use crate::{Reading, SLOT_MILLIS, Signal};
 
 /// The largest sample: no Kubernetes quantity is larger.
@@ -31,11 +29,11 @@ pub fn usable(value: f64) -> Result<f64, Unusable> {
 
 /// Folds the samples of one namespace and one slot. CPU usage becomes the highest one-minute mean,
 /// since a spike of seconds only delays work; every other signal becomes its highest value.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Aggregator {
-    highest: Reading,
+    pub highest: Reading,
     /// Sum and count for each minute, for each of [`Self::AVERAGED`].
-    minutes: [[(f64, u32); 5]; 2],
+    pub minutes: [[(f64, u32); 5]; 2],
 }
 
 impl Aggregator {

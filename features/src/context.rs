@@ -1,16 +1,14 @@
 //! What a namespace's traffic and Pods say beside its usage.
 
-use serde::{Deserialize, Serialize};
-
 use crate::{Reading, Resource, Signal};
 
 /// The weight of a new sample in a trend's baseline, which so spans about an hour.
 const BASELINE_RATE: f64 = 1.0 / 12.0;
 
 /// A signal against its own recent mean.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Trend {
-    baseline: Option<f64>,
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Trend {
+    pub baseline: Option<f64>,
 }
 
 impl Trend {
@@ -23,10 +21,10 @@ impl Trend {
 }
 
 /// The state behind [`Context`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Trends {
-    qps: Trend,
-    latency: Trend,
+    pub qps: Trend,
+    pub latency: Trend,
 }
 
 impl Trends {

@@ -14,12 +14,13 @@ mod vector;
 mod windows;
 
 pub use aggregate::{Aggregator, MAX_VALUE, Unusable, usable};
-pub use context::{Context, Trends};
+pub use context::{Context, Trend, Trends};
+pub use past::{PastHours, TimeOfDay};
 pub use quantity::{Quantity, QuantityError};
 pub use resource::{GIB, MIB, PerResource, Resource};
 pub use ring::Ring;
 pub use series::{Example, Series, horizon, is_labelled};
 pub use signal::{Reading, Signal};
 pub use slot::{DAY, HOUR, SLOT_MILLIS, SLOT_SECONDS, Slot, WEEK};
-pub use vector::{CLIP, Features, WIDTH, layout};
-pub use windows::{Windows, narrow};
+pub use vector::{CLIP, Features, RELEASED_WIDTHS, WIDTH, layout};
+pub use windows::{Moments, Windows, narrow};

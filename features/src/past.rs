@@ -2,15 +2,13 @@
 
 use std::ops::RangeInclusive;
 
-use serde::{Deserialize, Serialize};
-
 use crate::ring::Ring;
 
 pub(crate) const WEEK_HOURS: i64 = 168;
 
 /// The coming two hours of the clock, on the last seven days.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct TimeOfDay {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct TimeOfDay {
     pub highest: f32,
     pub mean: f32,
     /// The most by which they passed the hour before them.
@@ -18,8 +16,8 @@ pub(crate) struct TimeOfDay {
 }
 
 /// Of the hours' peaks, and of their rises over the hour before.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct PastHours {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PastHours {
     pub day: f32,
     pub day_second: f32,
     pub day_rise: f32,
@@ -52,7 +50,11 @@ fn ranked<const N: usize, const R: usize>(
 }
 
 impl PastHours {
-    pub fn before<const P: usize, const R: usize>(hour: i64, peaks: &Ring<P>, rises: &Ring<R>) -> Self {
+    pub(crate) fn before<const P: usize, const R: usize>(
+        hour: i64,
+        peaks: &Ring<P>,
+        rises: &Ring<R>,
+    ) -> Self {
         let (day, week) = (hour - 23..=hour - 1, hour - WEEK_HOURS..=hour - 1);
         let [week_p90, week_p99, week_peak] =
             ranked(peaks, week.clone(), |count| [count / 10, count / 100, 0]);

@@ -2,16 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use serde::{Deserialize, Serialize};
-use serde_big_array::BigArray;
-
 /// An empty cell. It loses every comparison, so a maximum skips it without a branch.
 const GAP: f32 = f32::NEG_INFINITY;
 
 /// The highest value at each of the last `N` indices (slots or hours). Older cells are forgotten.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Ring<const N: usize> {
-    #[serde(with = "BigArray")]
     cells: [f32; N],
     newest: i64,
     /// The cell of `newest`.
@@ -24,8 +20,29 @@ impl<const N: usize> Default for Ring<N> {
     }
 }
 
+/// Two rings are equal if they hold the same, wherever their heads stand.
+impl<const N: usize> PartialEq for Ring<N> {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_cells() == other.to_cells()
+    }
+}
+
 impl<const N: usize> Ring<N> {
     const LENGTH: i64 = N as i64;
+
+    /// The newest index, and the cells up to it from the oldest value on. Minus infinity is a gap.
+    pub fn to_cells(&self) -> (i64, Vec<f32>) {
+        let (newer, older) = self.cells.split_at(self.head + 1);
+        (self.newest, older.iter().chain(newer).copied().skip_while(|cell| *cell == GAP).collect())
+    }
+
+    /// The reverse of [`Self::to_cells`], also for the cells of a ring of another length.
+    pub fn from_cells(newest: i64, cells: &[f32]) -> Self {
+        let kept = &cells[cells.len().saturating_sub(N)..];
+        let mut ring = Self { cells: [GAP; N], newest, head: N - 1 };
+        ring.cells[N - kept.len()..].copy_from_slice(kept);
+        ring
+    }
 
     /// Of an index that is held. Counting back from the head spares a division.
     #[inline]

@@ -2,8 +2,6 @@
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{Context, Features, HOUR, Resource, Slot, Windows, narrow};
 
 /// How many slots ahead "the next hour" reaches: an hour, or to the next sample of a coarser source.
@@ -19,24 +17,24 @@ pub fn is_labelled(samples: i64, step: i64) -> bool {
 }
 
 /// A slot's features and the peak that followed them.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Example {
     pub slot: Slot,
     pub features: Features,
     pub peak: f32,
     /// [`Windows::covered`] at that slot.
     pub covered: i64,
-    due: Slot,
-    step: u16,
-    labelled: bool,
+    pub due: Slot,
+    pub step: u16,
+    pub labelled: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Series {
-    windows: Windows,
+    pub windows: Windows,
     /// Oldest first. The last is the present slot; those that are due stay until the next push.
-    examples: VecDeque<Example>,
-    latency_trend: Option<f32>,
+    pub examples: VecDeque<Example>,
+    pub latency_trend: Option<f32>,
 }
 
 impl Series {

@@ -1,13 +1,11 @@
 //! What can be measured of a namespace, and one slot's worth of it.
 
-use serde::{Deserialize, Serialize};
-
 use crate::Resource;
 
 macro_rules! signals {
     ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
         /// A measurement of a whole namespace. Stores keep a signal's position, so new ones go last.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Signal { $($(#[$doc])* $variant,)* }
 
         impl Signal {
@@ -94,8 +92,7 @@ impl Signal {
 }
 
 /// At most one value for each signal. A signal without one is unknown, not zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Vec<(Signal, f64)>", into = "Vec<(Signal, f64)>")]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reading {
     present: u32,
     values: [f64; Signal::COUNT],
@@ -141,17 +138,5 @@ impl Reading {
 impl FromIterator<(Signal, f64)> for Reading {
     fn from_iter<I: IntoIterator<Item = (Signal, f64)>>(values: I) -> Self {
         values.into_iter().fold(Reading::default(), |reading, (signal, value)| reading.with(signal, value))
-    }
-}
-
-impl From<Vec<(Signal, f64)>> for Reading {
-    fn from(values: Vec<(Signal, f64)>) -> Self {
-        values.into_iter().collect()
-    }
-}
-
-impl From<Reading> for Vec<(Signal, f64)> {
-    fn from(reading: Reading) -> Self {
-        reading.iter().collect()
     }
 }

@@ -1,9 +1,6 @@
 //! The feature vector. Every feature is a share of the series' own scale, so a tenant of 100
 //! millicores and one of 100 cores teach the same weights.
 
-use serde::{Deserialize, Serialize};
-use serde_big_array::BigArray;
-
 use crate::{Context, DAY, HOUR, Resource, WEEK, Windows};
 
 /// Features lie within ± this, which bounds what one sample can teach.
@@ -34,23 +31,28 @@ const RHYTHM: [(&str, &str); 22] = [
     ("constant", "0.1"),
 ];
 
-/// The number of features.
-pub const WIDTH: usize = RHYTHM.len() + Context::FEATURES.len();
+/// A new feature goes at the end of this list, whatever it is about. Stored weights and callers' tensors
+/// know a feature by its position, and those from before it was added are simply shorter.
+const ADDED: [(&str, &str); 0] = [];
+
+/// The number of features. It can be at most 64, the bits of [`Features::missing`].
+pub const WIDTH: usize = RHYTHM.len() + Context::FEATURES.len() + ADDED.len();
+/// The number of features in each release. A tensor of any of these widths is accepted.
+pub const RELEASED_WIDTHS: [usize; 1] = [37];
 
 /// The name and meaning of each feature, in order.
 pub fn layout() -> impl Iterator<Item = (&'static str, &'static str)> {
-    RHYTHM.into_iter().chain(Context::FEATURES)
+    RHYTHM.into_iter().chain(Context::FEATURES).chain(ADDED)
 }
 
 /// What a model sees of one series at one slot. A forecast is `base + scale × f(values)`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Features {
     /// The last hour's peak.
     pub base: f32,
     /// The last day's peak, or a twentieth of the week's if that is more.
     pub scale: f32,
     /// A feature that could not be measured is 0 here, which adds nothing to a linear model.
-    #[serde(with = "BigArray")]
     pub values: [f32; WIDTH],
     /// One bit for each feature that could not be measured.
     pub missing: u64,
@@ -111,6 +113,22 @@ impl Features {
         }
         for (index, value) in context.features(resource).into_iter().enumerate() {
             features.set(RHYTHM.len() + index, value.map(|value| value.min(1.0) as f32 * swing));
+        }
+        let added: [Option<f32>; ADDED.len()] = [];
+        for (index, value) in added.into_iter().enumerate() {
+            features.set(RHYTHM.len() + Context::FEATURES.len() + index, value);
+        }
+        features
+    }
+
+    /// From the values of this release or an older one. The features that were added since are missing.
+    pub fn from_values(base: f32, scale: f32, values: &[f32], missing: u64) -> Self {
+        let mut features = Self { base, scale, missing, ..Self::default() };
+        for index in 0..WIDTH {
+            match values.get(index) {
+                Some(value) => features.values[index] = *value,
+                None => features.set(index, None),
+            }
         }
         features
     }

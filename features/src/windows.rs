@@ -1,15 +1,13 @@
 //! Sliding statistics of one series, at a fixed cost and size however long it runs.
 
-use serde::{Deserialize, Serialize};
-
 use crate::past::PastHours;
 use crate::{DAY, HOUR, Ring, Slot, WEEK};
 
 /// A mean that forgets exponentially, and the variance around it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Moments {
-    mean: f64,
-    variance: f64,
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Moments {
+    pub mean: f64,
+    pub variance: f64,
 }
 
 impl Moments {
@@ -25,23 +23,23 @@ impl Moments {
 }
 
 /// The windows of one series. Values are kept by slot for 26 hours, and by hour for a week.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Windows {
-    pub(crate) slots: Ring<312>,
-    pub(crate) hours: Ring<172>,
-    rises: Ring<169>,
-    pub(crate) past: PastHours,
-    newest: Option<Slot>,
+    pub slots: Ring<312>,
+    pub hours: Ring<172>,
+    pub rises: Ring<169>,
+    pub past: PastHours,
+    pub newest: Option<Slot>,
     /// The spacing of the last samples, less one.
-    skipped: [u16; 4],
-    covered: i64,
-    pub(crate) last: f32,
-    hour_peak: f32,
-    day_peak: f32,
-    pub(crate) hour_before: Option<f32>,
-    pub(crate) recent_mean_step: f32,
-    pub(crate) day_mean_step: f32,
-    pub(crate) day: Moments,
+    pub skipped: [u16; 4],
+    pub covered: i64,
+    pub last: f32,
+    pub hour_peak: f32,
+    pub day_peak: f32,
+    pub hour_before: Option<f32>,
+    pub recent_mean_step: f32,
+    pub day_mean_step: f32,
+    pub day: Moments,
 }
 
 /// Rounds up, so that a bound equal to a stored peak covers the true one.

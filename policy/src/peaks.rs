@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{DAY, PerResource, Quantity, Resource, SLOT_SECONDS};
 
 use crate::pod::Amounts;
@@ -19,13 +18,13 @@ fn day(now: i64) -> i64 {
 }
 
 /// Over all the Pods of a workload, past and present.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct WorkloadPeaks {
     /// Slots with a sample, counted up to a day's worth.
-    slots: i64,
-    last_slot: i64,
+    pub slots: i64,
+    pub last_slot: i64,
     /// By container, then by day.
-    containers: BTreeMap<String, BTreeMap<i64, Amounts>>,
+    pub containers: BTreeMap<String, BTreeMap<i64, Amounts>>,
 }
 
 impl WorkloadPeaks {
@@ -42,8 +41,8 @@ impl WorkloadPeaks {
 }
 
 /// One namespace's workloads, by kind and name: `Deployment/web`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Peaks(BTreeMap<String, WorkloadPeaks>);
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Peaks(pub BTreeMap<String, WorkloadPeaks>);
 
 impl Peaks {
     pub fn of(&self, workload: &str) -> Option<&WorkloadPeaks> {

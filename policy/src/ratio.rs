@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{DAY, HOUR, PerResource, Ring, Slot, narrow};
 
 use crate::risk::Risk;
@@ -25,7 +24,7 @@ const FADE: i64 = 6 * HOUR;
 const DISTRESS_STEP: f64 = 0.25;
 const RECOVERY_STEP: f64 = 1.0 / DAY as f64;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Reason {
     WeekPeak,
     Cap,
@@ -81,7 +80,7 @@ impl fmt::Display for Reason {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Decision {
     pub ratio: f64,
     pub reason: Reason,
@@ -144,21 +143,21 @@ pub struct Inputs {
 }
 
 /// What the ratio remembers of one namespace and resource.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct State {
     /// By the hour.
-    peaks: Ring<169>,
-    declared: Ring<24>,
-    hour: Option<i64>,
-    week_peak: f64,
-    median_declared: Option<f64>,
-    present_declared: Option<f64>,
-    margin: f64,
+    pub peaks: Ring<169>,
+    pub declared: Ring<24>,
+    pub hour: Option<i64>,
+    pub week_peak: f64,
+    pub median_declared: Option<f64>,
+    pub present_declared: Option<f64>,
+    pub margin: f64,
     /// The share of requests that Pods hold, taken as the mean of 1 / ratio over about a day: a ratio
     /// reaches only new Pods.
-    reserved_share: f64,
+    pub reserved_share: f64,
     /// The share of the overselling that distress has taken back.
-    withheld: f64,
+    pub withheld: f64,
 }
 
 impl Default for State {

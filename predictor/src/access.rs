@@ -12,8 +12,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use tonic::Status;
 
-use crate::Handle;
-use crate::guard::limiter::Key;
+use crate::overload::limiter::CallerKey;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right<'a> {
@@ -50,7 +49,7 @@ fn hash(value: impl Hash) -> u64 {
 
 /// What a request says of its sender.
 #[derive(Clone, Debug)]
-pub struct Sender {
+pub struct RequestSender {
     token: Option<String>,
     peer: Option<SocketAddr>,
     label: Option<u64>,
@@ -66,7 +65,7 @@ fn token(authorization: &str) -> Option<String> {
     scheme.eq_ignore_ascii_case("bearer").then(|| value.trim().to_owned())
 }
 
-impl Sender {
+impl RequestSender {
     pub fn new(headers: &HeaderMap, extensions: &Extensions) -> Self {
         Self {
             token: headers.get(header::AUTHORIZATION).and_then(|value| token(value.to_str().ok()?)),
@@ -88,30 +87,26 @@ impl Sender {
 pub struct Session {
     known: Option<(Arc<dyn Access>, Caller)>,
     peer: Option<SocketAddr>,
-    pub(crate) key: Key,
-}
-
-impl Handle {
-    pub async fn authenticate(&self, sender: &Sender) -> Result<Session, Status> {
-        let peer = sender.peer;
-        let Some(access) = &self.config.access else {
-            let host = hash(peer.map(|peer| peer.ip()));
-            let caller = sender.label.map_or_else(|| hash(peer), |label| label ^ host);
-            return Ok(Session { known: None, peer, key: Key { group: host, caller } });
-        };
-        let missing = || Status::unauthenticated("send a Kubernetes token as `authorization: Bearer TOKEN`");
-        let caller = access.authenticate(sender.token.as_deref().ok_or_else(missing)?).await?;
-        let key = Key { group: hash(&caller.tenant), caller: hash(&caller.name) };
-        Ok(Session { known: Some((access.clone(), caller)), peer, key })
-    }
-
-    pub async fn authorize(&self, sender: &Sender, right: Right<'_>) -> Result<Session, Status> {
-        let session = self.authenticate(sender).await?;
-        session.require(right).await.map(|()| session)
-    }
+    pub(crate) key: CallerKey,
 }
 
 impl Session {
+    pub(crate) async fn open(
+        access: Option<&Arc<dyn Access>>,
+        sender: &RequestSender,
+    ) -> Result<Self, Status> {
+        let peer = sender.peer;
+        let Some(access) = access else {
+            let host = hash(peer.map(|peer| peer.ip()));
+            let caller = sender.label.map_or_else(|| hash(peer), |label| label ^ host);
+            return Ok(Self { known: None, peer, key: CallerKey { group: host, caller } });
+        };
+        let missing = || Status::unauthenticated("send a Kubernetes token as `authorization: Bearer TOKEN`");
+        let caller = access.authenticate(sender.token.as_deref().ok_or_else(missing)?).await?;
+        let key = CallerKey { group: hash(&caller.tenant), caller: hash(&caller.name) };
+        Ok(Self { known: Some((access.clone(), caller)), peer, key })
+    }
+
     pub async fn require(&self, right: Right<'_>) -> Result<(), Status> {
         match &self.known {
             Some((access, caller)) => access.authorize(caller, right).await,

@@ -1,4 +1,4 @@
-//! The time by which the guards work.
+//! The time by which the rate limit and the breakers work.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -37,8 +37,4 @@ impl governor::clock::Clock for Clock {
     fn now(&self) -> Duration {
         self.elapsed()
     }
-}
-
-pub(crate) fn wall_millis() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
 }

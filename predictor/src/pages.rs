@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use maud::{Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use tidemark_draw::{HeatRow, card, chart, chart_legend, heatmap, heatmap_legend, page};
+use tidemark_draw::{HeatRow, Span, Timeline, card, chart, chart_legend, heatmap, heatmap_legend, page};
 use tidemark_engine::{ForecastOfResource, NamespaceForecast};
-use tidemark_features::{PerResource, Resource, Slot};
+use tidemark_features::{HOUR, PerResource, Resource, Slot};
+use tidemark_state::audit::AuditEntry;
+use tidemark_state::chart::{CHART_HOURS, ChartHistory};
+use tidemark_state::decisions::PublishedDecision;
+use tidemark_state::{NamespaceEntry, Snapshot};
 use tonic::{Code, Status};
-
-use crate::audit::Record;
-use crate::learn::trail::Trail;
-use crate::{Decided, Entry, Snapshot};
 
 const RANKED: usize = 10;
 const HEATMAP_ROWS: usize = 30;
@@ -25,20 +25,45 @@ fn amount(resource: Resource, amount: Option<f64>) -> String {
     amount.map_or_else(|| "-".to_owned(), |amount| resource.show(amount))
 }
 
-struct Row<'a> {
-    outlook: &'a NamespaceForecast,
-    entry: &'a Entry,
-    decided: PerResource<Option<Decided>>,
+fn first_hour(history: &ChartHistory) -> Option<Slot> {
+    history.hours().next().map(|(slot, _)| slot)
+}
+
+/// The week up to `now`, or as much of it as lies after `first`, but at least six hours.
+fn chart_span(first: Option<Slot>, now: Slot) -> Span {
+    let start = first.map_or(i64::MIN, Slot::hour).max(now.hour() - CHART_HOURS + 1).min(now.hour() - 5);
+    Span::new(Slot(start * HOUR), Slot((now.hour() + 1) * HOUR - 1), (now.hour() - start + 1) as usize)
+}
+
+fn timeline(history: &ChartHistory, span: Span) -> Timeline {
+    let mut timeline = Timeline::new(span);
+    for (slot, hour) in history.hours() {
+        timeline.record(slot, hour.usage.get(), hour.declared.get(), hour.bound.get(), hour.quota.get());
+        if let Some(error) = hour.error.get() {
+            timeline.settle(slot, 1.0, 1.0 + error);
+        }
+    }
+    timeline
+}
+
+struct NamespaceRow<'a> {
+    forecast: &'a NamespaceForecast,
+    entry: &'a NamespaceEntry,
+    decided: PerResource<Option<PublishedDecision>>,
     now: Slot,
 }
 
-impl<'a> Row<'a> {
-    fn new((outlook, entry): (&'a NamespaceForecast, &'a Entry), now: Slot) -> Self {
-        Self { outlook, entry, decided: PerResource::from_fn(|resource| entry.figures(resource, now)), now }
+impl<'a> NamespaceRow<'a> {
+    fn new((forecast, entry): (&'a NamespaceForecast, &'a NamespaceEntry), now: Slot) -> Self {
+        Self { forecast, entry, decided: PerResource::from_fn(|resource| entry.figures(resource, now)), now }
     }
 
     fn of(&self, resource: Resource) -> Option<&'a ForecastOfResource> {
-        self.outlook.resources[resource].as_ref()
+        self.forecast.resources[resource].as_ref()
+    }
+
+    fn chart(&self, resource: Resource) -> &'a ChartHistory {
+        &self.entry.sections.charts[resource]
     }
 
     fn known(&self) -> impl Iterator<Item = &'a ForecastOfResource> {
@@ -78,15 +103,15 @@ impl<'a> Row<'a> {
     }
 
     fn link(&self) -> String {
-        format!("namespaces/{}", utf8_percent_encode(&self.outlook.name, NON_ALPHANUMERIC))
+        format!("namespaces/{}", utf8_percent_encode(&self.forecast.name, NON_ALPHANUMERIC))
     }
 
     fn name(&self) -> Markup {
-        html! { td { a href=(self.link()) { (self.outlook.name) } } }
+        html! { td { a href=(self.link()) { (self.forecast.name) } } }
     }
 }
 
-fn errors(rows: &[&Row], resource: Resource, now: Slot) -> Markup {
+fn errors(rows: &[&NamespaceRow], resource: Resource, now: Slot) -> Markup {
     let mut worst: Vec<_> = rows
         .iter()
         .filter_map(|row| Some((row.of(resource).filter(|it| it.usage.is_some())?.missed, row)))
@@ -94,10 +119,10 @@ fn errors(rows: &[&Row], resource: Resource, now: Slot) -> Markup {
     worst.sort_by(|a, b| b.0.total_cmp(&a.0));
     let all = worst.len();
     worst.truncate(HEATMAP_ROWS);
-    let span = Trail::span(worst.iter().filter_map(|(_, row)| row.entry.trail(resource).first()).min(), now);
-    let timelines: Vec<_> = worst.iter().map(|(_, row)| row.entry.trail(resource).timeline(span)).collect();
+    let span = chart_span(worst.iter().filter_map(|(_, row)| first_hour(row.chart(resource))).min(), now);
+    let timelines: Vec<_> = worst.iter().map(|(_, row)| timeline(row.chart(resource), span)).collect();
     let cells = worst.iter().zip(&timelines).map(|((_, row), timeline)| HeatRow {
-        name: &row.outlook.name,
+        name: &row.forecast.name,
         link: row.link(),
         timeline,
     });
@@ -109,7 +134,7 @@ fn errors(rows: &[&Row], resource: Resource, now: Slot) -> Markup {
     }
 }
 
-fn rankings(rows: &[&Row]) -> Markup {
+fn rankings(rows: &[&NamespaceRow]) -> Markup {
     let (mut by_risk, mut by_savings) = (rows.to_vec(), rows.to_vec());
     by_risk.sort_by_key(|row| Reverse((row.risk(), (row.missed() * 1e6) as u32)));
     by_savings.sort_by_key(|row| Reverse(Resource::ALL.map(|resource| (row.freed(resource) * 1e3) as u64)));
@@ -135,7 +160,7 @@ fn rankings(rows: &[&Row]) -> Markup {
     }
 }
 
-fn listing(rows: &[&Row]) -> Markup {
+fn listing(rows: &[&NamespaceRow]) -> Markup {
     const COLUMNS: [&str; 5] = ["usage", "bound", "declared", "quota", "ratio"];
     html! {
         div.scroll #all { table {
@@ -159,9 +184,9 @@ fn listing(rows: &[&Row]) -> Markup {
 }
 
 pub fn overview(snapshot: &Snapshot, now: Slot) -> String {
-    let all: Vec<Row> = snapshot.forecasts().map(|pair| Row::new(pair, now)).collect();
-    let mut rows: Vec<&Row> = all.iter().collect();
-    rows.sort_by_key(|row| &row.outlook.name);
+    let all: Vec<NamespaceRow> = snapshot.forecasts().map(|pair| NamespaceRow::new(pair, now)).collect();
+    let mut rows: Vec<&NamespaceRow> = all.iter().collect();
+    rows.sort_by_key(|row| &row.forecast.name);
     let scored: Vec<f64> = rows
         .iter()
         .flat_map(|row| row.known())
@@ -172,7 +197,7 @@ pub fn overview(snapshot: &Snapshot, now: Slot) -> String {
         0 => "-".to_owned(),
         count => format!("{:.1}%", 100.0 * (1.0 - scored.iter().sum::<f64>() / count as f64)),
     };
-    let count = |which: fn(&Row) -> bool| rows.iter().filter(|row| which(row)).count();
+    let count = |which: fn(&NamespaceRow) -> bool| rows.iter().filter(|row| which(row)).count();
     let body = html! {
         h1 { "Tidemark" }
         div.soft { (rows.len()) " namespaces, as of " (now) }
@@ -183,7 +208,7 @@ pub fn overview(snapshot: &Snapshot, now: Slot) -> String {
                 (card(&coverage, &format!("of the last day's bounds held; the aim is {:.1}%", 100.0 * snapshot.settings().quantile)))
                 (card(&count(|row| row.risk() >= 2).to_string(), &format!("at risk 2 or 3; {} without usage", count(|row| row.is_stale()))))
                 @for r in Resource::ALL {
-                    @let sum = |of: &dyn Fn(&Row) -> f64| r.show(rows.iter().map(|row| of(row)).sum());
+                    @let sum = |of: &dyn Fn(&NamespaceRow) -> f64| r.show(rows.iter().map(|row| of(row)).sum());
                     (card(&sum(&|row| row.freed(r)), &format!("{} freed at most, of {} declared", PerResource { cpu: "cores", memory: "memory" }[r], sum(&|row| row.declared(r).unwrap_or(0.0)))))
                 }
             }
@@ -200,15 +225,14 @@ pub fn overview(snapshot: &Snapshot, now: Slot) -> String {
     page("Tidemark", body)
 }
 
-fn resource_section(row: &Row, resource: Resource) -> Option<Markup> {
-    let (known, decided, trail) =
-        (row.of(resource)?, row.decided[resource].as_ref()?, row.entry.trail(resource));
-    let timeline = trail.timeline(Trail::span(trail.first(), row.now));
+fn resource_section(row: &NamespaceRow, resource: Resource) -> Option<Markup> {
+    let (known, decided, history) = (row.of(resource)?, row.decided[resource].as_ref()?, row.chart(resource));
+    let timeline = timeline(history, chart_span(first_hour(history), row.now));
     Some(html! {
         section {
             h2 { (label(resource)) }
             figure {
-                (chart(&timeline, resource, &format!("{} of {} against its bound and quota", label(resource), row.outlook.name)))
+                (chart(&timeline, resource, &format!("{} of {} against its bound and quota", label(resource), row.forecast.name)))
                 figcaption {
                     "Bound " b { (amount(resource, known.usage_bound)) } ". "
                     "Quota " b { (resource.show(decided.quota)) } " (" (decided.quota_reason.text) "). "
@@ -217,8 +241,8 @@ fn resource_section(row: &Row, resource: Resource) -> Option<Markup> {
             }
             table {
                 thead { tr { th { "decided" } th { "quota" } th.text { "why" } th { "ratio" } th.text { "why" } } }
-                @for past in trail.decisions.iter().rev() {
-                    tr { td { (past.slot) } td { (resource.show(past.quota)) } td.text { (past.reasons[0]) } td { (format!("{:.2}", past.ratio)) } td.text { (past.reasons[1]) } }
+                @for past in history.decisions.iter().rev() {
+                    tr { td { (past.slot) } td { (resource.show(past.quota)) } td.text { (past.quota_reason) } td { (format!("{:.2}", past.ratio)) } td.text { (past.ratio_reason) } }
                 }
             }
         }
@@ -226,12 +250,12 @@ fn resource_section(row: &Row, resource: Resource) -> Option<Markup> {
 }
 
 /// `None` for a namespace with no sample.
-pub fn namespace(snapshot: &Snapshot, name: &str, now: Slot, records: &[Arc<Record>]) -> Option<String> {
-    let row = Row::new((snapshot.forecast(name)?, snapshot.entry(name)?), now);
+pub fn namespace(snapshot: &Snapshot, name: &str, now: Slot, records: &[Arc<AuditEntry>]) -> Option<String> {
+    let row = NamespaceRow::new((snapshot.forecast(name)?, snapshot.entry(name)?), now);
     let body = html! {
         a href=".." { "All namespaces" }
         h1 style="overflow-wrap:anywhere" { (name) }
-        div.soft { "Risk " (row.risk()) ". Coverage in the last day: " (row.coverage()) ". By " (snapshot.model_id(row.outlook)) ", as of " (now) "." }
+        div.soft { "Risk " (row.risk()) ". Coverage in the last day: " (row.coverage()) ". By " (snapshot.model_id(row.forecast)) ", as of " (now) "." }
         (chart_legend())
         div.pair { @for section in Resource::ALL.into_iter().filter_map(|resource| resource_section(&row, resource)) { (section) } }
         @if !records.is_empty() {

@@ -3,14 +3,11 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use crate::{Error, FORMAT, invalid};
+use crate::error::{StoreError, invalid};
+use crate::keys::FORMAT;
 
 const FORMAT_PREFIX: &str = "tidemark-store ";
-/// In a database's folder: the generation of the last checkpoint that reached the disk. sled takes a
-/// damaged log for a shorter one, and only this can tell.
-const MARK: &str = "checkpointed";
 
 /// A data directory, locked for as long as this lives.
 #[derive(Debug)]
@@ -19,7 +16,7 @@ pub(crate) struct Directory {
     _lock: File,
 }
 
-fn write_atomically(path: &Path, text: &str) -> io::Result<()> {
+pub(crate) fn write_atomically(path: &Path, text: &str) -> io::Result<()> {
     let draft = path.with_extension("tmp");
     let mut file = File::create(&draft)?;
     file.write_all(text.as_bytes())?;
@@ -28,7 +25,7 @@ fn write_atomically(path: &Path, text: &str) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }
 
-fn read_if_there(path: &Path) -> io::Result<Option<String>> {
+pub(crate) fn read_if_there(path: &Path) -> io::Result<Option<String>> {
     match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         bytes => Ok(Some(String::from_utf8_lossy(&bytes?).trim().to_owned())),
@@ -43,66 +40,29 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        match entry.file_type()?.is_dir() {
-            true => copy(&entry.path(), &to.join(entry.file_name()))?,
-            false => drop(fs::copy(entry.path(), to.join(entry.file_name()))?),
+        let target = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            copy(&entry.path(), &target)?;
+        } else {
+            fs::copy(entry.path(), target)?;
         }
     }
     Ok(())
 }
 
-pub(crate) fn open_database(folder: &Path) -> io::Result<sled::Db> {
-    // sled would take a snapshot that a crash or a full disk cut short for its newest, and call that damage.
-    let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    files
-        .filter(|file| file.extension().is_some_and(|it| it == "generating"))
-        .try_for_each(fs::remove_file)?;
-    let config = sled::Config::new().path(folder).cache_capacity(8 << 20).flush_every_ms(None);
-    // A database that was just dropped keeps its lock until sled's own threads let go of it.
-    for _ in 0..250 {
-        match config.open() {
-            Err(error) if error.to_string().contains("could not acquire lock") => {
-                std::thread::sleep(Duration::from_millis(20))
-            }
-            opened => return opened.map_err(from_sled),
-        }
-    }
-    config.open().map_err(from_sled)
-}
-
-pub(crate) fn from_sled(error: sled::Error) -> io::Error {
-    match error {
-        sled::Error::Io(error) => error,
-        other => invalid(other.to_string()),
-    }
-}
-
-/// Puts everything on the disk, and then notes that `generation` is there.
-pub(crate) fn commit(database: &sled::Db, folder: &Path, generation: u64) -> io::Result<()> {
-    database.flush().map_err(from_sled)?;
-    // sled's flush stops short of an fsync.
-    File::open(folder.join("db"))?.sync_all()?;
-    write_atomically(&folder.join(MARK), &format!("{generation}\n"))
-}
-
-pub(crate) fn committed(folder: &Path) -> io::Result<u64> {
-    read_if_there(&folder.join(MARK))?
-        .map_or(Ok(0), |text| text.parse().map_err(|_| invalid(format!("`{MARK}` is unreadable"))))
-}
-
 impl Directory {
     /// Locks it, refuses a newer format, and finishes a swap that a crash cut short.
-    pub fn lock(root: &Path) -> Result<Self, Error> {
-        let io = |cause: io::Error| Error::Io { path: root.into(), cause };
+    pub fn lock(root: &Path) -> Result<Self, StoreError> {
+        let io = |cause: io::Error| StoreError::Io { path: root.into(), cause };
         fs::create_dir_all(root).map_err(io)?;
         let lock = File::options().create(true).append(true).open(root.join("lock")).map_err(io)?;
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Locked(root.into()),
+            TryLockError::WouldBlock => StoreError::Locked(root.into()),
             TryLockError::Error(cause) => io(cause),
         })?;
         let directory = Self { root: root.into(), _lock: lock };
         if let Some(found) = directory.format().ok().flatten().filter(|found| *found > FORMAT) {
-            return Err(Error::Newer { path: root.into(), found });
+            return Err(StoreError::Newer { path: root.into(), found, known: FORMAT });
         }
         if directory.ready().exists() {
             directory.finish_swap().map_err(io)?;
@@ -177,6 +137,8 @@ impl Directory {
 
     /// Makes the finished draft the live database. From the first rename on, a crash ends the same way.
     pub fn swap(&self) -> io::Result<()> {
+        // The format goes first, so that an older release never finishes this swap.
+        self.write_format()?;
         fs::rename(self.draft(), self.ready())?;
         self.finish_swap()
     }

@@ -1,122 +1,23 @@
-//! The keys and values of the database.
-//!
-//! | key | value |
-//! | --- | --- |
-//! | `c`, side, number | a piece of a checkpoint |
-//! | `m`, side | that checkpoint's generation, number of pieces and checksum |
-//! | `h`, namespace, 0, hour | that hour's history |
-//! | `a`, id | an audit record |
-//!
-//! Numbers are big-endian. Every value ends in a CRC-32 of its key and content.
+//! The stored types, generated from `records.proto`.
 
-use std::io::{self, Write};
+include!(concat!(env!("OUT_DIR"), "/tidemark.records.rs"));
 
-use crate::invalid;
+/// The names of the sections. They are part of the format, and never change.
+pub mod names {
+    pub const SHARED_MODELS: &str = "models";
+    pub const NODE_HEAT: &str = "nodes/board";
+    pub const EVICTIONS: &str = "nodes/evictions";
+    pub const POOL_LEARNERS: &str = "nodes/ratios";
+    /// The receiver's name follows this.
+    pub const ALERTS_PREFIX: &str = "alerts/";
 
-pub(crate) const HISTORY: u8 = b'h';
-pub(crate) const AUDIT: u8 = b'a';
-/// sled rewrites a whole leaf of up to 16 values at a time, and spills large leaves into files that
-/// it is slow to delete.
-const PIECE: usize = 4096;
+    pub const NAMESPACE_MODEL: &str = "model";
+    pub const DECISIONS: &str = "decisions";
+    pub const CHARTS: &str = "charts";
+    pub const PEAKS: &str = "peaks";
+    pub const PAST_SAVINGS: &str = "savings";
+    pub const TODAYS_SAVINGS: &str = "savings-today";
 
-fn checksum(key: &[u8], content: &[u8]) -> [u8; 4] {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(key);
-    hasher.update(content);
-    hasher.finalize().to_be_bytes()
-}
-
-pub(crate) fn seal(key: &[u8], content: &[u8]) -> Vec<u8> {
-    [content, &checksum(key, content)].concat()
-}
-
-pub(crate) fn unseal<'a>(key: &[u8], value: &'a [u8]) -> io::Result<&'a [u8]> {
-    let checked = value.split_last_chunk().filter(|(content, sum)| checksum(key, content) == **sum);
-    checked.map(|(content, _)| content).ok_or_else(|| invalid("a record fails its checksum"))
-}
-
-pub(crate) fn history_prefix(namespace: &str) -> Vec<u8> {
-    [&[HISTORY], namespace.as_bytes(), &[0]].concat()
-}
-
-pub(crate) fn history_key(namespace: &str, hour: i64) -> Vec<u8> {
-    // Flipping the sign bit makes the order of the bytes that of the numbers.
-    [history_prefix(namespace), (hour ^ i64::MIN).to_be_bytes().to_vec()].concat()
-}
-
-pub(crate) fn history_namespace(key: &[u8]) -> Option<&str> {
-    std::str::from_utf8(key.get(1..key.len().checked_sub(9)?)?).ok()
-}
-
-/// Checkpoints take two sides in turn, so the last one stays whole while the next is written.
-pub(crate) fn piece_key(generation: u64, number: u32) -> Vec<u8> {
-    [&[b'c', (generation % 2) as u8][..], &number.to_be_bytes()].concat()
-}
-
-pub(crate) fn manifest_key(generation: u64) -> [u8; 2] {
-    [b'm', (generation % 2) as u8]
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Manifest {
-    pub generation: u64,
-    pub pieces: u32,
-    pub checksum: u32,
-}
-
-impl Manifest {
-    pub fn decode(content: &[u8]) -> io::Result<Self> {
-        let bits =
-            u128::from_be_bytes(content.try_into().map_err(|_| invalid("a manifest has the wrong length"))?);
-        Ok(Self { generation: (bits >> 64) as u64, pieces: (bits >> 32) as u32, checksum: bits as u32 })
-    }
-
-    fn encode(self) -> [u8; 16] {
-        (u128::from(self.generation) << 64 | u128::from(self.pieces) << 32 | u128::from(self.checksum))
-            .to_be_bytes()
-    }
-}
-
-struct Pieces<P> {
-    put: P,
-    generation: u64,
-    count: u32,
-    hasher: crc32fast::Hasher,
-    buffer: Vec<u8>,
-}
-
-impl<P: FnMut(&[u8], &[u8]) -> io::Result<()>> Write for Pieces<P> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.buffer.len() == PIECE {
-            self.flush()?;
-        }
-        let taken = bytes.len().min(PIECE - self.buffer.len());
-        self.buffer.extend_from_slice(&bytes[..taken]);
-        Ok(taken)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        let key = piece_key(self.generation, self.count);
-        (self.put)(&key, &seal(&key, &self.buffer))?;
-        self.hasher.update(&self.buffer);
-        self.count += 1;
-        self.buffer.clear();
-        Ok(())
-    }
-}
-
-/// Cuts what `content` writes into records for `put`. The manifest goes last, and makes it count.
-pub(crate) fn write_checkpoint(
-    generation: u64,
-    content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    put: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
-) -> io::Result<Manifest> {
-    let mut pieces =
-        Pieces { put, generation, count: 0, hasher: crc32fast::Hasher::new(), buffer: Vec::new() };
-    content(&mut pieces)?;
-    pieces.flush()?;
-    let manifest = Manifest { generation, pieces: pieces.count, checksum: pieces.hasher.finalize() };
-    let key = manifest_key(generation);
-    (pieces.put)(&key, &seal(&key, &manifest.encode()))?;
-    Ok(manifest)
+    /// An hour of history and an audit entry are told by their keys, so their sections need no name.
+    pub const NONE: &str = "";
 }

@@ -4,7 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use tidemark_storage::{BackupWriter, Error, Opened, Store, restore};
+use tidemark_storage::records::Section;
+use tidemark_storage::{BackupWriter, Opened, Store, StoreError, restore};
 
 fn as_is(bytes: &[u8]) -> io::Result<Vec<u8>> {
     Ok(bytes.to_vec())
@@ -12,6 +13,10 @@ fn as_is(bytes: &[u8]) -> io::Result<Vec<u8>> {
 
 fn open(root: &Path) -> Opened<Vec<u8>> {
     Store::open(root, as_is).unwrap()
+}
+
+fn section(text: &str) -> Section {
+    Section { content: text.into(), ..Section::default() }
 }
 
 fn content(seed: u64, length: usize) -> Vec<u8> {
@@ -25,10 +30,10 @@ fn filled() -> TempDir {
     let root = TempDir::new().unwrap();
     let mut store = open(root.path()).store;
     for (namespace, hour, rows) in [("a", 1, "x"), ("a", 1, "y"), ("a", 2, "z"), ("ab", -1, "w")] {
-        store.append_history(namespace, hour, rows.as_bytes()).unwrap();
+        store.append_history(namespace, hour, section(rows)).unwrap();
     }
     store
-        .update_audit([(vec![1], Some(b"kept".to_vec())), (vec![2], Some(b"gone".to_vec())), (vec![2], None)])
+        .update_audit([(vec![1], Some(section("kept"))), (vec![2], Some(section("gone"))), (vec![2], None)])
         .unwrap();
     for seed in [1, 2] {
         store.checkpoint(|out| out.write_all(&content(seed, 50_000))).unwrap();
@@ -38,9 +43,8 @@ fn filled() -> TempDir {
 
 fn logs(store: &mut Store) -> Vec<String> {
     let (reader, mut lines) = (store.reader().unwrap(), Vec::new());
-    let mut note = |name: &str, bytes: &[u8]| {
-        lines.push(format!("{name} {}", String::from_utf8_lossy(bytes)));
-        Ok(())
+    let mut note = |name: &str, section: Section| {
+        lines.push(format!("{name} {}", String::from_utf8_lossy(&section.content)));
     };
     reader.history(&mut note).unwrap();
     reader.audit(|record| note("audit", record)).unwrap();
@@ -58,7 +62,7 @@ fn what_was_written_is_there_after_opening_again() {
     let root = filled();
     let mut opened = open(root.path());
     assert!(opened.damage.is_none() && opened.checkpoint == Some(content(2, 50_000)));
-    assert_eq!(logs(&mut opened.store), ["a xy", "a z", "ab w", "audit kept"]);
+    assert_eq!(logs(&mut opened.store), ["a x", "a y", "a z", "ab w", "audit kept"]);
     opened.store.trim_history(|namespace| if namespace == "a" { 2 } else { i64::MAX }).unwrap();
     assert_eq!(logs(&mut opened.store), ["a z", "audit kept"]);
 }
@@ -113,18 +117,18 @@ fn when_the_newest_checkpoint_is_unreadable_the_one_before_and_the_logs_are_save
     };
     let mut opened = Store::open(root.path(), picky).unwrap();
     assert!(opened.damage.is_some() && opened.checkpoint == Some(content(1, 50_000)));
-    assert_eq!(logs(&mut opened.store).len(), 4);
+    assert_eq!(logs(&mut opened.store).len(), 5);
 }
 
 #[test]
 fn a_newer_format_and_a_second_process_are_refused_without_a_change() {
     let root = filled();
     let first = open(root.path());
-    assert!(matches!(Store::open(root.path(), as_is), Err(Error::Locked(_))));
+    assert!(matches!(Store::open(root.path(), as_is), Err(StoreError::Locked(_))));
     drop(first);
-    fs::write(root.path().join("FORMAT"), "tidemark-store 2\n").unwrap();
+    fs::write(root.path().join("FORMAT"), "tidemark-store 3\n").unwrap();
     let before = (files(root.path()), files(&root.path().join("store")));
-    assert!(matches!(Store::open(root.path(), as_is), Err(Error::Newer { found: 2, .. })));
+    assert!(matches!(Store::open(root.path(), as_is), Err(StoreError::Newer { found: 3, .. })));
     assert!((files(root.path()), files(&root.path().join("store"))) == before);
 }
 
@@ -145,7 +149,7 @@ fn a_backup_restores_whole_and_a_broken_one_changes_nothing() {
     let (source, target) = (filled(), filled());
     let mut backup = BackupWriter::new(Vec::new(), |out| out.write_all(&content(3, 9000))).unwrap();
     backup.add_logs(&open(source.path()).store.reader().unwrap()).unwrap();
-    backup.add_audit(&[3], b"late").unwrap();
+    backup.add_audit(&[3], section("late")).unwrap();
     let (whole, file) = (backup.finish().unwrap(), source.path().join("backup"));
 
     let flipped = |at: usize| [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat();
@@ -166,5 +170,5 @@ fn a_backup_restores_whole_and_a_broken_one_changes_nothing() {
     assert!(restore(&file, target.path(), as_is).unwrap().1.unwrap().join("db").exists());
     let mut opened = open(target.path());
     assert!(opened.checkpoint == Some(content(3, 9000)));
-    assert_eq!(logs(&mut opened.store), ["a xy", "a z", "ab w", "audit kept", "audit late"]);
+    assert_eq!(logs(&mut opened.store), ["a x", "a y", "a z", "ab w", "audit kept", "audit late"]);
 }

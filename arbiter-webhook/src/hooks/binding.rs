@@ -4,14 +4,14 @@ use async_trait::async_trait;
 use tidemark_cluster::index::Index;
 use tidemark_cluster::names::TAINT_CRITICAL;
 use tidemark_cluster::steering::is_fixture;
-use tidemark_controller::Context;
 use tidemark_features::{Quantity, Resource};
 use tidemark_policy::node::inflation;
 
+use crate::context::WebhookContext;
 use crate::review::{AdmissionError, Answer, Request};
 use crate::{Hook, Interest};
 
-pub struct Binding(pub Context);
+pub struct Binding(pub WebhookContext);
 
 fn objection(index: &Index, request: &Request) -> Option<String> {
     let name = request.object["target"]["name"].as_str()?;

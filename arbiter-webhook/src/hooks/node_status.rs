@@ -1,17 +1,17 @@
 //! Multiplies a node's allocatable as its status is written.
 
+use crate::context::WebhookContext;
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1 as core;
 use tidemark_cluster::names::ALLOCATABLE;
 use tidemark_cluster::slim::{Inflation, Node, spell_inflation};
-use tidemark_controller::Context;
 use tidemark_features::{Quantity, Resource};
 use tidemark_policy::node::inflation::{AllocatableUpdate, inflate};
 
 use crate::review::{AdmissionError, Answer, Changes, Request, typed};
 use crate::{Hook, Interest};
 
-pub struct NodeStatus(pub Context);
+pub struct NodeStatus(pub WebhookContext);
 
 #[async_trait]
 impl Hook for NodeStatus {

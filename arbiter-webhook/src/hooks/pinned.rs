@@ -5,21 +5,19 @@ use k8s_openapi::api::core::v1::Pod;
 use tidemark_cluster::events::{Note, Subject};
 use tidemark_cluster::slim::{self, Pool};
 use tidemark_cluster::steering::{is_fixture, steered};
-use tidemark_controller::Context;
-use tidemark_controller::nodes::BoardReader;
 use tidemark_policy::node::heat::Level;
 
+use crate::context::WebhookContext;
 use crate::review::{AdmissionError, Answer, Request, typed};
 use crate::{Hook, Interest};
 
 pub struct Pinned {
-    context: Context,
-    board: BoardReader,
+    context: WebhookContext,
 }
 
 impl Pinned {
-    pub fn new(context: Context) -> Self {
-        Self { board: BoardReader::new(context.predictor.clone()), context }
+    pub fn new(context: WebhookContext) -> Self {
+        Self { context }
     }
 }
 
@@ -41,11 +39,12 @@ impl Hook for Pinned {
 
     async fn judge(&self, request: &Request) -> Result<Answer, AdmissionError> {
         let object: Pod = typed(&request.object)?;
-        let (pod, board, index) =
-            (slim::Pod::new(&object, &mut Pool::default()), self.board.get(), self.context.index.read());
+        let pod = slim::Pod::new(&object, &mut Pool::default());
+        let heats = self.context.state.snapshot().cluster.node_heat.clone();
+        let index = self.context.index.read();
         let guest = pod.node.as_ref().filter(|_| !is_fixture(&index, &request.namespace, &pod));
         let steered =
-            guest.and_then(|node| Some((node, steered(&board, &index, node, tidemark_cluster::now())?)));
+            guest.and_then(|node| Some((node, steered(&heats, &index, node, tidemark_cluster::now())?)));
         let Some((node, steered)) = steered.filter(|(_, steered)| steered.level == Level::Critical) else {
             return Ok(Answer::unchanged());
         };

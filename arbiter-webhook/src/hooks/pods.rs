@@ -1,10 +1,10 @@
 //! Divides a new Pod's requests by its ratio.
 
+use crate::context::WebhookContext;
 use async_trait::async_trait;
 use tidemark_cluster::crd::Mode;
 use tidemark_cluster::oversell::{self, Landing};
 use tidemark_cluster::slim::Policy;
-use tidemark_controller::{Context, peaks};
 use tidemark_features::{PerResource, Resource};
 use tidemark_policy::shrink::{Plan, Why};
 
@@ -13,7 +13,7 @@ use crate::review::{AdmissionError, Answer, Request};
 use crate::{Hook, Interest, Metrics};
 
 pub struct Pods {
-    pub context: Context,
+    pub context: WebhookContext,
     pub metrics: Metrics,
 }
 
@@ -49,7 +49,7 @@ impl Hook for Pods {
 
     async fn judge(&self, request: &Request) -> Result<Answer, AdmissionError> {
         let (name, now) = (request.namespace.as_str(), tidemark_cluster::now());
-        let (pod, snapshot) = (NewPod::read(name, &request.object)?, self.context.predictor.snapshot());
+        let (pod, snapshot) = (NewPod::read(name, &request.object)?, self.context.state.snapshot());
         let (plan, mode) = {
             let index = self.context.index.read();
             let governed =
@@ -57,13 +57,15 @@ impl Hook for Pods {
             let Some((policy, namespace)) = governed else { return Ok(Answer::unchanged()) };
             let uid = namespace.meta.as_ref().map_or("", |meta| &meta.uid);
             let outlook = snapshot.forecast(name).filter(|outlook| outlook.uid.as_deref() == Some(uid));
-            let slot = self.context.predictor.now(&snapshot);
+            let slot = self.context.state.now(&snapshot);
             let learned = PerResource::from_fn(|r| {
                 outlook.and_then(|it| it.resources[r].as_ref()).map_or(1.0, |it| it.ratio(slot).ratio)
             });
             let grants =
                 |landing: &Landing| oversell::grants(&index, now, policy, namespace, landing, learned);
-            (pod.decide(&index, grants, &peaks::of(&snapshot, name, uid), now), index.mode(policy.spec.mode))
+            let peaks =
+                snapshot.sections(name, uid).map(|sections| sections.peaks.clone()).unwrap_or_default();
+            (pod.decide(&index, grants, &peaks, now), index.mode(policy.spec.mode))
         };
         let (changes, _) = pod.patch(&plan)?;
         for resource in Resource::ALL.into_iter().filter(|_| !request.dry_run && !pod.is_judged()) {

@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1::ResourceQuota;
 use serde_json::Value;
 use tidemark_cluster::names::BREAK_GLASS;
+use tidemark_cluster::overrides::Managed;
 use tidemark_cluster::slim::{Quota, request_keys};
-use tidemark_controller::Managed;
 use tidemark_features::{PerResource, Quantity, Resource};
 use tidemark_policy::edit::{Ask, Edit, Glass, Operation};
 use tidemark_policy::pod::Stated;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::context::WebhookContext;
 use async_trait::async_trait;
 use tidemark_cluster::crd::{EditOutcome, EditStatus, Mode, ResourceAmounts};
 use tidemark_cluster::names::{BREAK_GLASS, OVERRIDE, TIDEMARK};
+use tidemark_cluster::overrides::Managed;
+use tidemark_cluster::overrides::{Hold, Override};
 use tidemark_cluster::review::{Action, User};
 use tidemark_cluster::slim::Quota;
-use tidemark_controller::overrides::{Hold, Override};
-use tidemark_controller::{Context, Managed};
 use tidemark_features::{PerResource, Quantity, Resource};
 use tidemark_policy::edit::{Ask, Bounds, Edit, Glass, REFUSAL_PERCENT, Rights, Ruling, Verdict, judge};
 use tidemark_policy::pod::Stated;
@@ -29,7 +30,7 @@ const JANITORS: [&str; 3] = [
 const UNSEEN_MILLIS: i64 = 30_000;
 
 pub struct Quotas {
-    pub context: Context,
+    pub context: WebhookContext,
     pub verdicts: Recorder,
     pub own_user: String,
     pub hold: Duration,

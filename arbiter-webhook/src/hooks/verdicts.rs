@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use crate::context::WebhookContext;
 use tidemark_cluster::crd::{EditOutcome, EditStatus, QuotaForecast};
+use tidemark_cluster::edits;
 use tidemark_cluster::events::{Note, Subject};
 use tidemark_cluster::names::TIDEMARK;
-use tidemark_controller::{Context, edits};
-use tidemark_predictor::audit::Record;
+use tidemark_state::audit::AuditEntry;
 use tokio::sync::mpsc;
 
 use crate::Metrics;
@@ -16,13 +17,13 @@ const QUEUE: usize = 1024;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Recorder {
-    context: Context,
+    context: WebhookContext,
     metrics: Metrics,
     queue: mpsc::Sender<(String, EditOutcome, EditStatus)>,
 }
 
 impl Recorder {
-    pub fn spawn(context: Context, metrics: Metrics) -> Self {
+    pub fn spawn(context: WebhookContext, metrics: Metrics) -> Self {
         for outcome in EditOutcome::ALL.into_iter().filter(|outcome| *outcome != EditOutcome::Reverted) {
             metrics.quota_edits.get_or_create_owned(&[("outcome", outcome.key())]);
         }
@@ -41,19 +42,19 @@ impl Recorder {
         self.metrics.quota_edits.get_or_create(&[("outcome", outcome.key())]).inc();
         let detail =
             why.map_or_else(|| edit.message.clone(), |why| format!("{}. Reason given: {why}", edit.message));
-        self.context.predictor.audit(Record::new(namespace, &edit.editor, &outcome.reason(), &detail));
+        self.context.state.audit(AuditEntry::new(namespace, &edit.editor, &outcome.reason(), &detail));
         self.queue.try_send((namespace.into(), outcome, edit)).ok();
     }
 }
 
-async fn publish(context: &Context, namespace: &str, outcome: EditOutcome, edit: EditStatus) {
+async fn publish(context: &WebhookContext, namespace: &str, outcome: EditOutcome, edit: EditStatus) {
     let uid = context.index.read().namespace(namespace).and_then(|it| Some(it.forecast()?.uid.clone()));
     let tell = |note| {
         context.events.publish(Subject::new::<QuotaForecast>(Some(namespace), TIDEMARK, uid.as_deref()), note)
     };
     let warning = !matches!(outcome, EditOutcome::Accepted | EditOutcome::Released);
     tell(Note { warning, reason: outcome.reason(), message: format!("{}: {}", edit.editor, edit.message) });
-    match tokio::time::timeout(TIMEOUT, edits::record(context, namespace, outcome, edit)).await {
+    match tokio::time::timeout(TIMEOUT, edits::record(&context.client, namespace, outcome, edit)).await {
         Ok(Ok(edit)) if edit.is_contesting() => tell(Note::warning("QuotaContested", edit.contest())),
         Ok(Ok(_)) => {}
         Ok(Err(error)) => {

@@ -7,7 +7,7 @@ use futures::stream::BoxStream;
 use tidemark_backtest::tenants::{Rhythm, START};
 use tidemark_features::{Resource, Series, Signal, Trends, WEEK};
 use tidemark_model::{DEFAULT_QUANTILE, Kind, Model, Reach, Spec, Track};
-use tidemark_predictor::Server;
+use tidemark_predictor::{Server, Service, ServiceConfig};
 
 use tidemark_proto::v1::prediction_service_server::{PredictionService, PredictionServiceServer};
 use tidemark_proto::v1::*;
@@ -124,7 +124,8 @@ pub async fn run() {
     let (server, learner) = (Server::bind("127.0.0.1:0", "127.0.0.1:0", None).unwrap(), handle.clone());
     let mut clients = Vec::new();
     let addresses = [serve_idle(), server.addresses().unwrap().0];
-    tokio::spawn(async move { server.run(&handle, std::future::pending()).await });
+    let service = Service::new(handle, ServiceConfig { rate_limit: 0, ..ServiceConfig::default() });
+    tokio::spawn(async move { server.run(&service, std::future::pending()).await });
     for address in addresses {
         let endpoint = Endpoint::from_shared(format!("http://{address}")).unwrap();
         let connect = |_| async { endpoint.connect().await.map(Grpc::new) };

@@ -5,8 +5,7 @@ use std::time::Instant;
 
 use tidemark_backtest::tenants::{Rhythm, START};
 use tidemark_features::{GIB, HOUR, Signal, WEEK};
-use tidemark_predictor::replica::Credentials;
-use tidemark_predictor::{Config, Handle, Role, Sample};
+use tidemark_state::{ReplicaCredentials, ReplicaRole, Sample, StateConfig, StateHandle, replica};
 
 use crate::quantile;
 
@@ -27,12 +26,12 @@ pub fn samples(age: i64) -> Vec<Sample> {
     (0..NAMESPACES).map(|number| sample(number, age)).collect()
 }
 
-fn start() -> Handle {
-    tidemark_predictor::start(Config { rate_limit: 0, ..Config::default() }).unwrap()
+fn start() -> StateHandle {
+    StateHandle::start(StateConfig::default()).unwrap()
 }
 
 /// With every window full: a week by the hour, and then two hours by the slot.
-pub async fn seasoned(count: usize) -> Handle {
+pub async fn seasoned(count: usize) -> StateHandle {
     let handle = start();
     let ages: Vec<i64> = (0..WEEK).step_by(HOUR as usize).chain(WEEK..AGE).collect();
     // A namespace's history comes a day at a time, which is kind to the processor's caches.
@@ -49,7 +48,7 @@ pub async fn seasoned(count: usize) -> Handle {
 }
 
 /// When a replica first shows that the last namespace declares this much memory.
-async fn published(handle: Handle, bytes: f64) -> Instant {
+async fn published(handle: StateHandle, bytes: f64) -> Instant {
     let (last, mut snapshots) = (name(NAMESPACES - 1), handle.subscribe());
     snapshots
         .wait_for(|snapshot| {
@@ -65,16 +64,16 @@ async fn published(handle: Handle, bytes: f64) -> Instant {
 #[tokio::main]
 pub async fn follower() {
     let (leader, follower, credentials) =
-        (seasoned(NAMESPACES).await, start(), Arc::new(Credentials::generate().unwrap()));
+        (seasoned(NAMESPACES).await, start(), Arc::new(ReplicaCredentials::generate().unwrap()));
     let mut address = None;
     for handle in [leader.clone(), follower.clone()] {
         let (listener, credentials) =
             (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), credentials.clone());
         match &address {
             None => address = Some(listener.local_addr().unwrap().to_string()),
-            Some(_) => handle.set_role(Role::Follower { address: address.clone() }),
+            Some(_) => handle.set_role(ReplicaRole::Follower { address: address.clone() }),
         }
-        tokio::spawn(async move { handle.replicate(listener, (*credentials).clone()).await });
+        tokio::spawn(async move { replica::run(&handle, listener, (*credentials).clone()).await });
     }
     let start = Instant::now();
     published(follower.clone(), 0.0).await;

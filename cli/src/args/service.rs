@@ -2,7 +2,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tidemark_engine::Settings;
-use tidemark_predictor::{Config, DEFAULT_RATE_LIMIT, ServeError, Server, Tls};
+use tidemark_predictor::{DEFAULT_RATE_LIMIT, ServeError, Server, ServiceConfig, Tls};
+use tidemark_state::StateConfig;
 
 use super::{SettingsArgs, duration};
 
@@ -48,14 +49,17 @@ pub struct ServiceArgs {
 }
 
 impl ServiceArgs {
-    pub fn config(&self) -> Config {
-        Config {
+    pub fn state_config(&self) -> StateConfig {
+        StateConfig {
             settings: Settings { max_namespaces: self.max_namespaces, ..self.settings.settings() },
             data: self.data.clone(),
             checkpoint_interval: self.checkpoint_interval,
-            rate_limit: self.rate_limit,
-            ..Config::default()
+            live: false,
         }
+    }
+
+    pub fn service_config(&self) -> ServiceConfig {
+        ServiceConfig { rate_limit: self.rate_limit, ..ServiceConfig::default() }
     }
 
     pub fn tls(&self) -> Option<Tls> {

@@ -7,11 +7,11 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::Api;
-use tidemark_arbiter_webhook::alerts::{self, Sender};
 use tidemark_arbiter_webhook::{
-    DEFAULT_CA_LIFETIME, Endpoint, Metrics, Options, Server, WebhookUrl, extender, hooks,
+    DEFAULT_CA_LIFETIME, Endpoint, Metrics, Options, Server, WebhookContext, WebhookUrl, extender, hooks,
 };
 use tidemark_controller::Operator;
+use tidemark_controller::alerts::{AlertSender, AlertsConfig};
 
 use crate::args::duration;
 use crate::cluster::failed;
@@ -48,8 +48,8 @@ pub struct Args {
 
 /// What can be checked before the cluster is touched.
 pub struct Prepared {
-    metrics: Metrics,
-    senders: Vec<(Sender, i64)>,
+    /// Each sender of alerts, with the seconds after which an alert resolves.
+    senders: Vec<(AlertSender, i64)>,
 }
 
 impl Args {
@@ -58,36 +58,44 @@ impl Args {
     }
 
     pub fn prepare(&self) -> anyhow::Result<Prepared> {
-        let (metrics, mut senders) = (Metrics::default(), Vec::new());
+        let mut senders = Vec::new();
         if let Some(config) =
-            self.alerts.as_deref().map(alerts::Config::read).transpose().map_err(|error| anyhow!(error))?
+            self.alerts.as_deref().map(AlertsConfig::read).transpose().map_err(|error| anyhow!(error))?
         {
             for receiver in &config.receivers {
-                let sender =
-                    Sender::new(receiver, &config.cluster, &metrics).map_err(|error| anyhow!(error))?;
+                let sender = AlertSender::new(receiver, &config.cluster).map_err(|error| anyhow!(error))?;
                 senders.push((sender, config.resolve_after.as_secs()));
             }
         }
-        Ok(Prepared { metrics, senders })
+        Ok(Prepared { senders })
     }
 
     /// Waits for the index, since a verdict from part of it would be wrong.
     pub async fn start(
         &self,
-        Prepared { metrics, senders }: Prepared,
+        Prepared { senders }: Prepared,
         operator: &mut Operator,
     ) -> anyhow::Result<Option<Server>> {
         let context = operator.context().clone();
-        context.predictor.register(Box::new(metrics.clone()));
+        let for_webhooks = WebhookContext {
+            client: context.client.clone(),
+            index: context.index.clone(),
+            state: context.state.clone(),
+            events: context.events.clone(),
+            reviewer: context.reviewer.clone(),
+            signer: context.signer.clone(),
+        };
+        let metrics = Metrics::default();
+        context.service.metrics.register(Box::new(metrics.clone()));
         for (sender, resolve_after) in senders {
-            operator.spawn(alerts::dispatch(context.clone(), sender, resolve_after));
+            operator.send_alerts(sender, resolve_after);
         }
         context.index.loaded().await;
         if let Some(address) = self.extender {
             let listener = tokio::net::TcpListener::bind(address)
                 .await
                 .with_context(|| format!("cannot listen for the scheduler on {address}"))?;
-            let serving = axum::serve(listener, extender::router(&context));
+            let serving = axum::serve(listener, extender::router(&for_webhooks));
             operator.spawn(async {
                 serving.await.unwrap_or_else(|error| tracing::error!(%error, "serving the scheduler"))
             });
@@ -119,10 +127,8 @@ impl Args {
             // A Service's path must be spelled like a DNS name.
             token: context.signer.sign("webhook", "path").to_lowercase().replace(['-', '_'], "0"),
         };
-        let (hooks, client) = (
-            hooks::all(&context, &metrics, user.unwrap_or_default(), self.override_lifetime),
-            context.client.clone(),
-        );
+        let hooks = hooks::all(&for_webhooks, &metrics, user.unwrap_or_default(), self.override_lifetime);
+        let client = context.client.clone();
         Ok(Some(Server::start(client, options, hooks, metrics, move || context.writable().is_some()).await?))
     }
 }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
-use tidemark_predictor::{Clock, Config, Failure, FromSnapshot, Inference, Question, Server};
+use tidemark_predictor::{Clock, FromSnapshot, Inference, InferenceFailure, Question, Server, ServiceConfig};
 use tidemark_proto::v1::admin_service_client::AdminServiceClient;
 use tidemark_proto::v1::prediction_service_client::PredictionServiceClient;
 use tidemark_proto::v1::{BreakerState, ListModelsRequest, PredictRequest, PredictResponse, Source};
+use tidemark_state::{StateConfig, StateHandle};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
@@ -24,11 +25,11 @@ struct Faulty {
 
 #[async_trait::async_trait]
 impl Inference for Faulty {
-    async fn infer(&self, question: &Question<'_>) -> Result<PredictResponse, Failure> {
+    async fn infer(&self, question: &Question<'_>) -> Result<PredictResponse, InferenceFailure> {
         self.calls.fetch_add(1, SeqCst);
         match self.mood.load(SeqCst) {
             WORKS => FromSnapshot.infer(question).await,
-            FAILS => Err(Failure::Model),
+            FAILS => Err(InferenceFailure::Model),
             _ => std::future::pending().await,
         }
     }
@@ -43,17 +44,15 @@ struct Rig {
 impl Rig {
     async fn start(rate_limit: u32) -> Self {
         let (clock, model) = (Clock::manual(), Arc::<Faulty>::default());
-        let handle = tidemark_predictor::start(Config {
-            rate_limit,
-            clock: clock.clone(),
-            inference: model.clone(),
-            ..Config::default()
-        })
-        .unwrap();
+        let handle = StateHandle::start(StateConfig::default()).unwrap();
+        let config =
+            ServiceConfig { rate_limit, access: None, clock: clock.clone(), inference: model.clone() };
         handle.replay(&tidemark_backtest::tenants::history(1, 2, 400)).await.unwrap();
         let server = Server::bind("127.0.0.1:0", "127.0.0.1:0", None).unwrap();
         let address = format!("http://{}", server.addresses().unwrap().0);
-        tokio::spawn(async move { server.run(&handle, std::future::pending()).await });
+        tokio::spawn(async move {
+            server.run(&tidemark_predictor::Service::new(handle, config), std::future::pending()).await
+        });
         Self { clock, model, address }
     }
 

@@ -28,5 +28,5 @@ fn the_manuals_commands_run() {
     let sample = scratch.write("sample.csv", &blocks("docs/history.md", "csv")[0]);
     assert_has(&stdout(tidemark(["backtest"]).arg(sample)), &["shop"]);
     let alerts = blocks("docs/admission.md", "yaml").pop().unwrap();
-    assert_eq!(tidemark_arbiter_webhook::alerts::Config::parse(&alerts).unwrap().receivers.len(), 3);
+    assert_eq!(tidemark_controller::alerts::AlertsConfig::parse(&alerts).unwrap().receivers.len(), 3);
 }

@@ -43,7 +43,7 @@ fn a_hundred_kills_at_random_moments_lose_nothing_that_a_checkpoint_held() {
     let (scratch, mut random, mut safe) = (Scratch::default(), fastrand::Rng::with_seed(3), -1);
     for _ in 0..100 {
         let mut command = tidemark(["serve", "--checkpoint-interval", "10ms", "--rate-limit", "0", "--data"]);
-        command.arg(scratch.path()).env("RUST_LOG", "info,tidemark_predictor::learn::disk=debug");
+        command.arg(scratch.path()).env("RUST_LOG", "info,tidemark_state::disk=debug");
         let mut service = Service::spawn(command).ready();
         let acknowledged = AtomicI64::new(newest(&service));
         assert!(

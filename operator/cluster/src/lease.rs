@@ -64,23 +64,29 @@ impl Leadership {
     }
 }
 
-/// What a replica has seen of the Lease, and so whether it may write its own name there.
+/// The version of the Lease that a replica last saw, and since when it has seen that one.
 #[derive(Debug, Default)]
 struct Observer(Option<(String, Instant)>);
 
 impl Observer {
-    fn may_claim(&mut self, version: &str, held_by_other: bool, duration: Duration, now: Instant) -> bool {
+    fn unchanged_for(&mut self, version: &str, now: Instant) -> Duration {
         let since = match &self.0 {
             Some((seen, since)) if seen == version => *since,
             _ => self.0.insert((version.to_owned(), now)).1,
         };
-        !held_by_other || now >= since + duration
+        now - since
     }
 }
 
 /// The leader's share of a lease duration. The rest is for writes in flight and for clock drift.
 fn tenure(duration: Duration) -> Duration {
     duration * 2 / 3
+}
+
+/// How much longer a replica that has just started waits for the Lease: three rounds of the election.
+/// That is enough for a replica that has the model to take it, also one of an older release.
+fn head_start(duration: Duration) -> Duration {
+    duration / 5
 }
 
 pub struct Election {
@@ -111,10 +117,10 @@ impl Election {
         Leadership(self.role.subscribe())
     }
 
-    /// Campaigns and renews until it is dropped.
-    pub async fn run(&mut self) -> std::convert::Infallible {
+    /// Campaigns and renews until it is dropped. While `has_model` is false, the others go first.
+    pub async fn run(&mut self, has_model: impl Fn() -> bool) -> std::convert::Infallible {
         loop {
-            let failure = match timeout(self.duration / 3, self.round()).await {
+            let failure = match timeout(self.duration / 3, self.round(has_model())).await {
                 Ok(Ok(())) => None,
                 // Another replica wrote first; the next round reads what.
                 Ok(Err(error)) if crate::errors::has_code(&error, 409) => None,
@@ -129,7 +135,7 @@ impl Election {
         }
     }
 
-    async fn round(&mut self) -> kube::Result<()> {
+    async fn round(&mut self, has_model: bool) -> kube::Result<()> {
         let found = self.api.get_opt(TIDEMARK).await?;
         let mut lease = found.clone().unwrap_or_default();
         let spec = lease.spec.take().unwrap_or_default();
@@ -143,7 +149,11 @@ impl Election {
         let seconds = spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
         let duration = seconds.map_or(self.duration, Duration::from_secs);
         let version = lease.resource_version().unwrap_or_default();
-        if !self.observer.may_claim(&version, held_by_other, duration, Instant::now()) {
+        let mut wait = if held_by_other { duration } else { Duration::ZERO };
+        if !has_model && !mine && found.is_some() {
+            wait += head_start(duration);
+        }
+        if self.observer.unchanged_for(&version, Instant::now()) < wait {
             self.role.send_replace(Role::Follower(lease.annotations().get(PEER_ADDRESS).cloned()));
             return Ok(());
         }
@@ -193,38 +203,39 @@ mod tests {
     const DURATION: Duration = Duration::from_secs(15);
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-        /// Each step is one replica's read or its write, after any delay.
-        #[test]
-        fn two_never_lead_at_once(steps in prop::collection::vec((0_usize..3, 0_u64..6000), 0..200)) {
-            let mut now = Instant::now();
-            let (mut version, mut holder) = (0, None);
-            let mut replicas = [(); 3].map(|()| (Observer::default(), None, now));
-            for (who, delay) in steps {
-                now += Duration::from_millis(delay);
-                let (observer, in_flight, until) = &mut replicas[who];
-                match in_flight.take() {
-                    Some((read, sent)) if read == version => {
-                        (version, holder, *until) = (version + 1, Some(who), sent + tenure(DURATION));
+            /// Each step is one replica's read or its write, after any delay.
+            #[test]
+            fn two_never_lead_at_once(steps in prop::collection::vec((0_usize..3, 0_u64..6000), 0..200)) {
+                let mut now = Instant::now();
+                let (mut version, mut holder) = (0, None);
+                let mut replicas = [(); 3].map(|()| (Observer::default(), None, now));
+                for (who, delay) in steps {
+                    now += Duration::from_millis(delay);
+                    let (observer, in_flight, until) = &mut replicas[who];
+                    match in_flight.take() {
+                        Some((read, sent)) if read == version => {
+                            (version, holder, *until) = (version + 1, Some(who), sent + tenure(DURATION));
+                        }
+                        Some(_) => {}
+                        None => {
+                            let held = holder.is_some_and(|holder| holder != who);
+                            let waited = observer.unchanged_for(&version.to_string(), now);
+    let claims = !held || waited >= DURATION;
+                            *in_flight = claims.then_some((version, now));
+                        }
                     }
-                    Some(_) => {}
-                    None => {
-                        let held = holder.is_some_and(|holder| holder != who);
-                        let claims = observer.may_claim(&version.to_string(), held, DURATION, now);
-                        *in_flight = claims.then_some((version, now));
-                    }
+                    prop_assert!(replicas.iter().filter(|(.., until)| *until > now).count() <= 1);
                 }
-                prop_assert!(replicas.iter().filter(|(.., until)| *until > now).count() <= 1);
             }
         }
-    }
 
     #[test]
     fn a_lease_is_taken_one_duration_after_its_last_change() {
         let (start, mut observer) = (Instant::now(), Observer::default());
         let claims = [("1", 0), ("2", 10), ("2", 24), ("2", 25)].map(|(version, second)| {
-            observer.may_claim(version, true, DURATION, start + Duration::from_secs(second))
+            observer.unchanged_for(version, start + Duration::from_secs(second)) >= DURATION
         });
         assert_eq!(claims, [false, false, false, true]);
     }

@@ -3,12 +3,14 @@
 
 mod clock;
 pub mod crd;
+pub mod edits;
 mod errors;
 pub mod events;
 mod guard;
 pub mod index;
 pub mod lease;
 pub mod names;
+pub mod overrides;
 pub mod oversell;
 pub mod review;
 pub mod slim;

@@ -6,14 +6,21 @@ use std::collections::HashMap;
 use tidemark_cluster::slim::Name;
 use tidemark_features::{DAY, Slot};
 use tidemark_history::{Builder, History, prometheus};
-use tidemark_predictor::Identity;
-use tonic::Status;
+use tidemark_state::{Identity, StateError};
 
-use crate::Context;
+use crate::context::Context;
 
 const ATTEMPTS: u32 = 3;
 /// A failover misses less than this, which is not worth a query.
 const SHORTEST_GAP: i64 = 2;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BackfillError {
+    #[error("reading history, to be tried again: {0}")]
+    Prometheus(tidemark_history::Error),
+    #[error(transparent)]
+    State(#[from] StateError),
+}
 
 pub struct Backfill {
     installed: i64,
@@ -36,13 +43,13 @@ impl Backfill {
         context: &Context,
         server: &prometheus::Client,
         identified: &HashMap<Name, Identity>,
-    ) -> Result<(), Status> {
+    ) -> Result<(), BackfillError> {
         self.attempts_left -= 1;
         // The present slot is left open for live samples.
         let end = Slot::containing(tidemark_cluster::now() * 1000);
         let earliest =
             Slot::containing((end.unix_seconds() - context.settings.backfill.as_secs() as i64) * 1000);
-        let snapshot = context.predictor.snapshot();
+        let snapshot = context.state.snapshot();
         let measured = |name: &str| snapshot.forecast(name)?.resources.cpu.as_ref()?.usage_at;
         let newest = identified.keys().filter_map(|name| measured(name)).max();
         let mut start = self.next.or(newest.map(|newest| newest + 1)).unwrap_or(earliest).max(earliest);
@@ -63,15 +70,15 @@ impl Backfill {
             match server.history(start.unix_seconds(), stop.unix_seconds() - 1).await {
                 Ok(history) => {
                     if let Some(blind) = blind.take() {
-                        context.predictor.forget(blind.iter().map(|it| it.name.clone()).collect()).await?;
-                        context.predictor.identify(blind).await?;
+                        context.state.forget(blind.iter().map(|it| it.name.clone()).collect()).await?;
+                        context.state.identify(blind).await?;
                     }
-                    rows += context.predictor.replay(&self.own(context, &history)).await?.accepted;
+                    rows += context.state.replay(&self.own(context, &history)).await?.accepted;
                 }
                 Err(error) if error.is_empty_history() => {}
                 Err(error) if self.is_pending() => {
                     self.next = Some(start);
-                    return Err(Status::unavailable(format!("reading history, to be tried again: {error}")));
+                    return Err(BackfillError::Prometheus(error));
                 }
                 Err(error) => tracing::warn!("going on without the history from {start} to {stop}: {error}"),
             }

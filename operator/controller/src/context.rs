@@ -4,19 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
-use parking_lot::RwLock;
 use tidemark_cluster::events::EventWriter;
-use tidemark_cluster::index::Index;
 use tidemark_cluster::lease::Leadership;
+use tidemark_cluster::overrides::Signer;
 use tidemark_cluster::review::Reviewer;
 use tidemark_cluster::watch::SharedIndex;
-use tidemark_features::Reading;
-use tidemark_predictor::Handle;
+use tidemark_predictor::Service;
+use tidemark_state::sections::SectionUpdate;
+use tidemark_state::{Snapshot, StateHandle};
 use tokio::sync::watch;
 
 use crate::metrics::Counters;
-use crate::overrides::Signer;
-use crate::quota::Plan;
+use crate::quota::plan::Plan;
 use crate::usage::Measurement;
 
 #[derive(Clone, Debug)]
@@ -29,6 +28,8 @@ pub struct Settings {
     pub unschedulable_after: Duration,
     /// How much history to read from Prometheus.
     pub backfill: Duration,
+    /// Whether this operator serves webhooks, without which no node can be oversold.
+    pub serves_webhooks: bool,
 }
 
 /// Clones share everything.
@@ -36,43 +37,29 @@ pub struct Settings {
 pub struct Context {
     pub client: Client,
     pub settings: Arc<Settings>,
-    /// Unique to this process.
+    /// This is unique to this process.
     pub identity: Arc<str>,
     pub index: SharedIndex,
-    pub predictor: Handle,
+    pub state: StateHandle,
+    /// The gRPC and HTTP service, which has the probes and the metrics.
+    pub service: Service,
     pub leadership: Leadership,
     pub events: EventWriter,
     pub reviewer: Arc<Reviewer>,
-    /// The same on every replica.
+    /// Every replica has the same key.
     pub signer: Signer,
     /// The leader's newest reading of usage, from all sources. `None` while none of them answers.
     pub usage: watch::Sender<Option<Arc<Measurement>>>,
-    /// The leader's newest plan; empty on a follower, which reads [`crate::Managed`] instead.
+    /// The leader's newest plan; empty on a follower, which reads the QuotaForecasts instead.
     pub plan: watch::Sender<Arc<Plan>>,
-    pub hooks: Arc<RwLock<Hooks>>,
     pub(crate) counters: Counters,
 }
 
-/// Where other parts of the operator add to the work of this one. Each runs on the leader. Those that
-/// are given the index run under its lock, and must not take it again.
-#[derive(Default)]
-pub struct Hooks {
-    /// More sources of usage, asked with the time at each sample. They fill what the main one lacks.
-    pub usage: Vec<UsageSource>,
-    /// Add signals to a namespace's sample before it is learned.
-    pub sample: Vec<SampleHook>,
-}
-
-pub type UsageSource = Box<dyn Fn(i64) -> Option<Measurement> + Send + Sync>;
-pub type SampleHook = Box<dyn Fn(&Index, &str, Option<&Measurement>, &mut Reading) + Send + Sync>;
-
 impl Context {
-    /// Stores state with the model. What fails to get there is made again from the next sample.
-    pub async fn attach(&self, attachments: Vec<tidemark_predictor::Attachment>) {
-        if !attachments.is_empty()
-            && let Err(status) = self.predictor.attach(attachments).await
-        {
-            tracing::debug!("storing state with the model: {}", status.message());
+    /// Stores sections that were worked out from `based_on`. If that fails, the next round makes them again.
+    pub async fn set_sections(&self, based_on: &Snapshot, updates: Vec<SectionUpdate>) {
+        if let Err(error) = self.state.set_sections(based_on, updates).await {
+            tracing::debug!("storing sections with the model: {error}");
         }
     }
 

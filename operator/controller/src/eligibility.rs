@@ -10,7 +10,6 @@ use tidemark_cluster::slim::Policy;
 use tidemark_features::{PerResource, Reading, Resource, Signal};
 use tidemark_policy::exempt::Exemption;
 
-use crate::Context;
 use crate::totals::Totals;
 use crate::usage::Measurement;
 
@@ -86,7 +85,7 @@ impl Split {
         }
     }
 
-    fn add_to(&self, reading: &mut Reading) {
+    pub fn add_to(&self, reading: &mut Reading) {
         for resource in Resource::ALL {
             if self.exempt[resource].is_empty() && self.waiting[resource] == 0.0 {
                 continue;
@@ -98,13 +97,6 @@ impl Split {
             }
         }
     }
-}
-
-pub(crate) fn install(context: &Context) {
-    let mut hooks = context.hooks.write();
-    hooks.sample.push(Box::new(|index, name, measurement, reading| {
-        Split::of(index, name, measurement).add_to(reading)
-    }));
 }
 
 /// A namespace's split, which is made again only after a change. A status is made several times a

@@ -1,18 +1,18 @@
-//! The operator: it samples the cluster into the predictor, and writes quotas and status from the
+//! The operator: it samples the cluster into the state, and writes quotas and status from the
 //! forecasts. Only a leader with a complete index writes, and only a change.
 
 pub mod access;
+pub mod alerts;
 mod backfill;
 pub mod context;
-pub mod edits;
+mod decisions;
 mod eligibility;
 #[cfg(test)]
 mod fixtures;
 mod metrics;
-pub mod nodes;
+mod nodes;
 mod operator;
-pub mod overrides;
-pub mod peaks;
+mod peaks;
 mod policies;
 pub mod quota;
 mod replicas;
@@ -22,6 +22,5 @@ pub mod totals;
 pub mod usage;
 
 pub use context::{Context, Settings};
-pub use operator::{Operator, StartError};
-pub use overrides::Managed;
-pub use replicas::Shared;
+pub use operator::{Operator, OperatorError};
+pub use replicas::{ReplicaSecret, StartError};

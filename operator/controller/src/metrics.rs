@@ -16,6 +16,7 @@ use tidemark_cluster::watch::SharedIndex;
 use tidemark_features::{Quantity, Resource};
 use tidemark_policy::quota::Reason;
 
+use crate::alerts::Deliveries;
 use crate::totals::{NamespaceTotals, Totals, add, totals};
 
 /// A namespace's further workloads are added up under the name `other`.
@@ -29,6 +30,7 @@ pub struct Counters {
     pub wakes: Counter,
     pub usage_up: Gauge,
     pub replicas: Gauge,
+    pub alert_deliveries: Deliveries,
 }
 
 fn single(encoder: &mut DescriptorEncoder, name: &str, help: &str, metric: &dyn EncodeMetric) -> fmt::Result {
@@ -52,14 +54,20 @@ pub struct Health {
 
 impl Collector for Health {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let Counters { quota_writes, failed_writes, rollbacks, wakes, usage_up, replicas } = &self.counters;
+        let Counters { quota_writes, failed_writes, rollbacks, wakes, usage_up, replicas, alert_deliveries } =
+            &self.counters;
         let flag = |on: bool| ConstGauge::new(i64::from(on));
         let leads = self.leadership.term().is_some();
         let (synced, paused, shortfall) = {
             let index = self.index.read();
             (flag(index.is_synced()), flag(index.is_paused()), index.shortfall())
         };
-        let metrics: [(&str, &str, &dyn EncodeMetric); 8] = [
+        let metrics: [(&str, &str, &dyn EncodeMetric); 9] = [
+            (
+                "tidemark_alert_deliveries",
+                "Attempts to send an alert: delivered, failed (to be tried again) or dropped.",
+                alert_deliveries,
+            ),
             ("tidemark_operator_leader", "Whether this replica holds the Lease", &flag(leads)),
             ("tidemark_operator_replicas", "The replicas that share the rate limit", replicas),
             ("tidemark_index_synced", "Whether every watch has a complete list", &synced),

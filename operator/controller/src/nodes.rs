@@ -7,9 +7,8 @@ mod metrics;
 mod planner;
 mod pools;
 mod relief;
-mod resize;
+pub mod resize;
 mod shared;
-mod stored;
 mod throttle;
 mod tide;
 mod view;
@@ -19,18 +18,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tidemark_cluster::usage;
-use tidemark_predictor::Attachment;
 use tidemark_proto::agent::agent_service_server::AgentServiceServer;
+use tidemark_state::Snapshot;
+use tidemark_state::nodes::PoolLearners;
+use tidemark_state::sections::{ClusterSection, SectionUpdate};
 
-use self::agents::AgentReports;
+pub use self::agents::AgentReports;
 use self::measurements::NodeMeasurement;
 use self::planner::NodePlanner;
-use self::shared::SharedNodeState;
-pub use self::stored::BoardReader;
+pub use self::shared::SharedNodeState;
 use self::view::RoundInputs;
 use self::writer::NodeWriter;
 use crate::context::Context;
-use crate::operator::Operator;
 
 /// The pause after a round is as long as the round took, within these bounds.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -40,39 +39,30 @@ const LEADER_POLL: Duration = Duration::from_millis(100);
 const METRICS_API_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REPORT_BYTES: usize = 4 << 20;
 
-/// Adds the tasks for nodes to an operator, and returns the service that the agents report to.
-/// `inflates` says whether this operator serves webhooks, without which no node can be oversold.
-pub fn install(operator: &mut Operator, inflates: bool) -> AgentServiceServer<AgentReports> {
-    let context = operator.context().clone();
-    let shared = Arc::<SharedNodeState>::default();
-    context.predictor.register(Box::new(shared.metrics.clone()));
-    let for_usage = shared.clone();
-    let for_samples = shared.clone();
-    let mut hooks = context.hooks.write();
-    hooks.usage.push(Box::new(move |now| for_usage.measurements.lock().pod_usage(now)));
-    hooks.sample.push(Box::new(move |index, name, _, reading| {
-        for_samples.measurements.lock().add_distress(index, name, reading, tidemark_cluster::now());
-    }));
-    drop(hooks);
-    operator.spawn(run(context.clone(), shared.clone(), inflates));
-    operator.spawn(poll_metrics_api(context.clone(), shared.clone()));
-    operator.spawn(resize::run(context.clone(), shared.clone()));
+/// The service that the agents report to.
+pub fn agent_service(context: Context, shared: Arc<SharedNodeState>) -> AgentServiceServer<AgentReports> {
     AgentServiceServer::new(AgentReports { context, shared }).max_decoding_message_size(MAX_REPORT_BYTES)
 }
 
-async fn run(context: Context, shared: Arc<SharedNodeState>, inflates: bool) {
+/// Plans and writes for as long as this replica leads, and again whenever it does.
+pub async fn run(context: Context, shared: Arc<SharedNodeState>) {
     loop {
         if let Some(term) = context.writable() {
-            let snapshot = context.predictor.snapshot();
-            let evictions = snapshot.attached("", stored::EVICTIONS);
-            let learners = snapshot.attached("", stored::LEARNERS);
+            let snapshot = context.state.snapshot();
+            let evictions = Vec::clone(&snapshot.cluster.evictions);
+            let learners = PoolLearners::clone(&snapshot.cluster.pool_learners);
+            let replacements = snapshot.replacements;
             drop(snapshot);
-            let mut planner = NodePlanner::new(evictions, learners, inflates);
+            let mut planner = NodePlanner::new(evictions, learners, context.settings.serves_webhooks);
             let mut writer = NodeWriter::new(context.clone(), term, shared.metrics.clone());
             while context.leadership.term() == Some(term) {
                 let started = Instant::now();
+                let snapshot = context.state.snapshot();
+                if snapshot.replacements != replacements {
+                    break;
+                }
                 if context.writable() == Some(term) {
-                    round(&context, &shared, &mut planner, &mut writer).await;
+                    round(&context, &shared, snapshot, &mut planner, &mut writer).await;
                 }
                 tokio::time::sleep(started.elapsed().clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
             }
@@ -86,10 +76,10 @@ async fn run(context: Context, shared: Arc<SharedNodeState>, inflates: bool) {
 async fn round(
     context: &Context,
     shared: &SharedNodeState,
+    snapshot: Arc<Snapshot>,
     planner: &mut NodePlanner,
     writer: &mut NodeWriter,
 ) {
-    let snapshot = context.predictor.snapshot();
     let usage = context.usage.borrow().clone();
     let owed = shared.owed.lock().clone();
     let now = tidemark_cluster::now();
@@ -111,17 +101,16 @@ async fn round(
         planner.ledger.take_back(&eviction.uid, reason, now);
     }
 
-    let mut attachments = vec![
-        Attachment::new("", stored::EVICTIONS, &planner.ledger.evictions),
-        Attachment::new("", stored::LEARNERS, &planner.learners),
-        Attachment::new("", stored::HEATS, &plan.heats),
+    let sections = [
+        ClusterSection::Evictions(Arc::new(planner.ledger.evictions.clone())),
+        ClusterSection::PoolLearners(Arc::new(planner.learners.clone())),
+        ClusterSection::NodeHeat(Arc::new(plan.heats)),
     ];
-    attachments.retain(|attachment| snapshot.lacks(attachment));
-    context.attach(attachments).await;
+    context.set_sections(&snapshot, sections.map(SectionUpdate::Cluster).into()).await;
 }
 
 /// Measures the nodes that have no agent. A failed call leaves them unmeasured, as their status then says.
-async fn poll_metrics_api(context: Context, shared: Arc<SharedNodeState>) {
+pub async fn poll_metrics_api(context: Context, shared: Arc<SharedNodeState>) {
     loop {
         let has_policies = !context.index.read().node_policies().is_empty();
         if has_policies

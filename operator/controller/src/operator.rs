@@ -9,25 +9,36 @@ use tidemark_cluster::index::Index;
 use tidemark_cluster::lease::Election;
 use tidemark_cluster::review::Reviewer;
 use tidemark_cluster::watch::SharedIndex;
-use tidemark_predictor::{Handle, Role};
+use tidemark_predictor::Service;
+use tidemark_proto::agent::agent_service_server::AgentServiceServer;
+use tidemark_state::ReplicaRole;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 
+use crate::alerts::{self, AlertSender};
+use crate::context::{Context, Settings};
 use crate::metrics::{Counters, Health, Tenants};
+use crate::nodes::{self, AgentReports, SharedNodeState};
+use crate::replicas::{self, ReplicaSecret};
 use crate::usage::Source;
-use crate::{Context, Settings, Shared, policies, quota, replicas, sampler};
+use crate::{decisions, peaks, policies, quota, sampler, savings};
 
-/// How long a replica that is stopping tries to hand over.
-const FAREWELL: Duration = Duration::from_secs(3);
+/// How long a replica that is stopping tries to hand the Lease over.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct StartError(pub String);
+pub enum OperatorError {
+    #[error("a part of the operator failed: {0}")]
+    TaskFailed(JoinError),
+    #[error("a part of the operator stopped")]
+    TaskEnded,
+}
 
 pub struct Operator {
     context: Context,
     election: Election,
     source: Source,
+    nodes: Arc<SharedNodeState>,
     installed: i64,
     tasks: JoinSet<()>,
 }
@@ -41,27 +52,33 @@ fn identity() -> String {
 }
 
 impl Operator {
-    /// Starts the watches. Nothing is written before [`Self::run`]. The other replicas reach this
-    /// one's predictor at `address`.
+    /// Starts the watches. Nothing is written before [`Self::run`]. The other replicas reach this one at
+    /// `address`.
     pub fn new(
         client: Client,
         settings: Settings,
-        shared: &Shared,
-        predictor: Handle,
+        secret: &ReplicaSecret,
+        service: Service,
         reviewer: Arc<Reviewer>,
         source: Source,
         address: &str,
     ) -> Self {
-        predictor.set_ready(false);
-        predictor.set_role(Role::Follower { address: None });
-        let (identity, index) = (identity(), SharedIndex::new(Index::new(&settings.namespace)));
+        service.set_ready(false);
+        service.state.set_role(ReplicaRole::Follower { address: None });
+        let identity = identity();
+        let index = SharedIndex::new(Index::new(&settings.namespace));
         let election =
             Election::new(client.clone(), &settings.namespace, &identity, address, settings.lease_duration);
-        let (leadership, counters) = (election.leadership(), Counters::default());
+        let leadership = election.leadership();
+
+        let counters = Counters::default();
+        let nodes = Arc::<SharedNodeState>::default();
         let health =
             Health { counters: counters.clone(), leadership: leadership.clone(), index: index.clone() };
-        predictor.register(Box::new(health));
-        predictor.register_tenant_metrics(Box::new(Tenants(index.clone())));
+        service.metrics.register(Box::new(health));
+        service.metrics.register(Box::new(nodes.metrics.clone()));
+        service.metrics.register_tenant_metrics(Box::new(Tenants(index.clone())));
+
         let tasks = index.watch_all(&client);
         let context = Context {
             events: EventWriter::spawn(client.clone(), &identity),
@@ -69,20 +86,31 @@ impl Operator {
             settings: Arc::new(settings),
             identity: identity.into(),
             index,
-            predictor,
+            state: service.state.clone(),
+            service,
             leadership,
             reviewer,
-            signer: shared.signer.clone(),
+            signer: secret.signer.clone(),
             usage: watch::Sender::new(None),
             plan: watch::Sender::default(),
-            hooks: Arc::default(),
             counters,
         };
-        Self { context, election, source, installed: shared.installed, tasks }
+        Self { context, election, source, nodes, installed: secret.installed, tasks }
     }
 
     pub fn context(&self) -> &Context {
         &self.context
+    }
+
+    /// The gRPC service that the nodes' agents report to.
+    pub fn agent_service(&self) -> AgentServiceServer<AgentReports> {
+        nodes::agent_service(self.context.clone(), self.nodes.clone())
+    }
+
+    /// Keeps a receiver told of the alerts. One resolves after `resolve_after` seconds without a repeat.
+    pub fn send_alerts(&mut self, mut sender: AlertSender, resolve_after: i64) {
+        sender.count_in(&self.context.counters.alert_deliveries);
+        self.spawn(alerts::dispatch::run(self.context.clone(), sender, resolve_after));
     }
 
     /// Adds a task that lasts as long as the operator. If it ends or panics, the operator fails.
@@ -91,35 +119,38 @@ impl Operator {
     }
 
     /// Works until `stop`, and then hands the Lease over.
-    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), String> {
+    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), OperatorError> {
         let context = self.context.clone();
         self.spawn(replicas::pass_on_role(context.clone()));
         self.spawn(replicas::count(context.clone()));
-        self.spawn(sampler::run(context.clone(), self.source.clone(), self.installed));
-        self.spawn(sampler::share_decisions(context.clone()));
+        self.spawn(sampler::run(context.clone(), self.source.clone(), self.nodes.clone(), self.installed));
         self.spawn(quota::run(context.clone()));
+        self.spawn(decisions::run(context.clone()));
         self.spawn(policies::run(context.clone()));
-        self.spawn(crate::peaks::run(context.clone()));
-        self.spawn(crate::savings::run(context.clone()));
-        crate::eligibility::install(&context);
+        self.spawn(peaks::run(context.clone()));
+        self.spawn(savings::run(context.clone()));
+        self.spawn(nodes::run(context.clone(), self.nodes.clone()));
+        self.spawn(nodes::poll_metrics_api(context.clone(), self.nodes.clone()));
+        self.spawn(nodes::resize::run(context.clone(), self.nodes.clone()));
+
         let campaign = async {
             // A replica that cannot read the cluster must not take the Lease from one that can.
             context.index.loaded().await;
             tracing::info!("read the cluster: {} namespaces", context.index.read().namespaces().len());
-            context.predictor.set_ready(true);
-            self.election.run().await
+            context.service.set_ready(true);
+            self.election.run(|| context.state.has_synced()).await
         };
         let outcome = tokio::select! {
             never = campaign => match never {},
             ended = self.tasks.join_next() => match ended {
-                Some(Err(error)) => Err(format!("a part of the operator failed: {error}")),
-                _ => Err("a part of the operator stopped".to_owned()),
+                Some(Err(error)) => Err(OperatorError::TaskFailed(error)),
+                _ => Err(OperatorError::TaskEnded),
             },
             () = stop => Ok(()),
         };
         self.tasks.shutdown().await;
-        let farewell = async { tokio::try_join!(self.election.resign(), replicas::leave(&context)) };
-        if !matches!(tokio::time::timeout(FAREWELL, farewell).await, Ok(Ok(_))) {
+        let handover = async { tokio::try_join!(self.election.resign(), replicas::leave(&context)) };
+        if !matches!(tokio::time::timeout(HANDOVER_TIMEOUT, handover).await, Ok(Ok(_))) {
             tracing::warn!("could not hand the Lease over; the others take it when it runs out");
         }
         outcome

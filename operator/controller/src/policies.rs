@@ -11,7 +11,7 @@ use tidemark_cluster::names::TIDEMARK;
 use tidemark_cluster::slim::{Name, Policy};
 use tidemark_cluster::watch::SharedIndex;
 
-use crate::Context;
+use crate::context::Context;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 

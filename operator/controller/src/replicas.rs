@@ -13,19 +13,23 @@ use serde_json::{Value, json};
 use tidemark_cluster::lease::Role;
 use tidemark_cluster::names::{MANAGED_BY, REPLICAS, TIDEMARK};
 use tidemark_cluster::{describe, has_code};
-use tidemark_predictor::replica::Credentials;
+use tidemark_state::{ReplicaCredentials, ReplicaRole};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::overrides::Signer;
-use crate::{Context, StartError};
+use crate::context::Context;
+use tidemark_cluster::overrides::Signer;
 
 /// Of the annotations on the Lease [`REPLICAS`], one for each replica.
 const PRESENCE: &str = "replica.tidemark.io/";
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StartError(pub String);
+
 /// The contents of the Secret [`REPLICAS`], which the first replica makes.
 #[derive(Clone)]
-pub struct Shared {
-    pub credentials: Credentials,
+pub struct ReplicaSecret {
+    pub credentials: ReplicaCredentials,
     pub signer: Signer,
     /// When Tidemark first ran on this cluster, in Unix seconds.
     pub installed: i64,
@@ -37,7 +41,7 @@ fn ours(name: &str) -> ObjectMeta {
 }
 
 fn new_secret() -> Result<Secret, StartError> {
-    let made = Credentials::generate()
+    let made = ReplicaCredentials::generate()
         .map_err(|error| StartError(format!("making the replicas' certificate: {error}")))?;
     let key = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
     let key = key.map_err(|_| StartError("the system gives no random numbers".into()))?.expose();
@@ -50,7 +54,7 @@ fn new_secret() -> Result<Secret, StartError> {
     Ok(Secret { metadata: ours(REPLICAS), data: Some(data), immutable: Some(true), ..Secret::default() })
 }
 
-impl Shared {
+impl ReplicaSecret {
     /// Makes the Secret, and outside a cluster the namespace, if they are not there yet.
     pub async fn load(client: &Client, namespace: &str) -> Result<Self, StartError> {
         let failed = |error| StartError(format!("the Secret {namespace}/{REPLICAS}: {}", describe(&error)));
@@ -83,31 +87,30 @@ impl Shared {
         };
         let text = |key| field(key).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Ok(Self {
-            credentials: Credentials { certificate: text("tls.crt")?, key: text("tls.key")? },
+            credentials: ReplicaCredentials { certificate: text("tls.crt")?, key: text("tls.key")? },
             signer: Signer::new(&field("seal.key")?),
             installed: secret.creation_timestamp().map_or(0, |time| time.0.as_second()),
         })
     }
 }
 
-/// Tells the predictor whether it leads, or whom to follow.
+/// Tells the state whether it leads, or whom to follow.
 pub(crate) async fn pass_on_role(context: Context) {
-    use tidemark_predictor::Role as Serving;
     let (mut leadership, mut last) = (context.leadership.clone(), None);
     loop {
         let role = match leadership.role() {
-            Role::Leader { .. } => Serving::Leader,
-            Role::Follower(address) => Serving::Follower { address },
+            Role::Leader { .. } => ReplicaRole::Leader,
+            Role::Follower(address) => ReplicaRole::Follower { address },
         };
         if last.replace(role.clone()).as_ref() != Some(&role) {
             match &role {
-                Serving::Leader => tracing::info!(identity = &*context.identity, "leading"),
-                Serving::Follower { address: Some(address) } => {
+                ReplicaRole::Leader => tracing::info!(identity = &*context.identity, "leading"),
+                ReplicaRole::Follower { address: Some(address) } => {
                     tracing::info!("following the leader at {address}")
                 }
-                Serving::Follower { address: None } => tracing::info!("waiting for a leader"),
+                ReplicaRole::Follower { address: None } => tracing::info!("waiting for a leader"),
             }
-            context.predictor.set_role(role);
+            context.state.set_role(role);
         }
         // A tenure can also run out between two rounds of the election.
         timeout(Duration::from_secs(1), leadership.changed()).await.ok();
@@ -116,11 +119,11 @@ pub(crate) async fn pass_on_role(context: Context) {
 
 /// When each replica's annotation was last seen to change. Clocks are never compared.
 #[derive(Debug, Default)]
-struct Roll(HashMap<String, (String, Instant)>);
+struct Presences(HashMap<String, (String, Instant)>);
 
-impl Roll {
+impl Presences {
     /// The number of replicas, and the annotations of those that have fallen silent.
-    fn call(
+    fn count(
         &mut self,
         annotations: &BTreeMap<String, String>,
         patience: Duration,
@@ -143,10 +146,11 @@ async fn annotate(context: &Context, annotations: BTreeMap<String, Value>) -> ku
     leases.patch(REPLICAS, &PatchParams::default(), &patch).await
 }
 
-/// Keeps this replica on the roll, and divides the rate limit among those that are.
+/// Shows the others that this replica is there, and divides the rate limit among those that are.
 pub(crate) async fn count(context: Context) {
     let leases = Api::<Lease>::namespaced(context.client.clone(), &context.settings.namespace);
-    let (patience, mut roll, mut silent) = (context.settings.lease_duration, Roll::default(), Vec::new());
+    let (patience, mut presences, mut silent) =
+        (context.settings.lease_duration, Presences::default(), Vec::new());
     for beat in 0_u64.. {
         let mut annotations: BTreeMap<_, _> = silent.drain(..).map(|key| (key, Value::Null)).collect();
         annotations.insert(format!("{PRESENCE}{}", context.identity), beat.to_string().into());
@@ -166,8 +170,8 @@ pub(crate) async fn count(context: Context) {
         match timeout(patience, round).await {
             Ok(Ok(lease)) => {
                 let replicas;
-                (replicas, silent) = roll.call(lease.annotations(), patience, Instant::now());
-                context.predictor.set_replicas(replicas);
+                (replicas, silent) = presences.count(lease.annotations(), patience, Instant::now());
+                context.service.set_replicas(replicas);
                 context.counters.replicas.set(replicas.into());
             }
             Ok(Err(error)) => tracing::warn!("counting the replicas: {}", describe(&error)),
@@ -189,11 +193,11 @@ mod tests {
 
     #[test]
     fn a_replica_counts_until_it_has_been_silent_for_long() {
-        let (start, mut roll) = (Instant::now(), Roll::default());
+        let (start, mut presences) = (Instant::now(), Presences::default());
         let counts = [0, 15, 16].map(|second| {
             let beats = [("replica.tidemark.io/a", second), ("replica.tidemark.io/b", 7), ("other", second)];
             let annotations = beats.iter().map(|(key, beat)| (key.to_string(), beat.to_string())).collect();
-            roll.call(&annotations, Duration::from_secs(15), start + Duration::from_secs(second))
+            presences.count(&annotations, Duration::from_secs(15), start + Duration::from_secs(second))
         });
         assert_eq!(counts, [(2, vec![]), (2, vec![]), (1, vec!["replica.tidemark.io/b".to_owned()])]);
     }

@@ -1,4 +1,4 @@
-//! Feeds the predictor: which namespaces exist, what each declares and uses, and what was decided.
+//! Feeds the state: which namespaces exist, and what each declares and uses.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,21 +6,23 @@ use std::time::Duration;
 
 use tidemark_cluster::slim::Name;
 use tidemark_features::{PerResource, Signal};
-use tidemark_predictor::{Decided, Identity, Reason, Sample};
+use tidemark_state::{Identity, Sample, StateError};
 use tokio::time::{Instant, sleep};
-use tonic::Status;
 
-use crate::Context;
-use crate::backfill::Backfill;
+use crate::backfill::{Backfill, BackfillError};
+use crate::context::Context;
+use crate::eligibility::Split;
+use crate::nodes::SharedNodeState;
 use crate::totals::{self, NamespaceTotals};
 use crate::usage::{Measurement, Source};
 
-/// How soon a new, changed or deleted namespace reaches the predictor.
+/// How soon a new, changed or deleted namespace reaches the state.
 const TICK: Duration = Duration::from_millis(250);
 
 struct Sampler {
     context: Context,
     source: Source,
+    nodes: Arc<SharedNodeState>,
     backfill: Backfill,
     identified: HashMap<Name, Identity>,
     due: Instant,
@@ -29,25 +31,30 @@ struct Sampler {
 }
 
 fn learning(context: &Context) -> Option<u64> {
-    context.writable().filter(|_| context.predictor.is_leader())
+    context.writable().filter(|_| context.state.is_leader())
 }
 
-pub(crate) async fn run(context: Context, source: Source, installed: i64) {
+pub(crate) async fn run(context: Context, source: Source, nodes: Arc<SharedNodeState>, installed: i64) {
     loop {
         if let Some(term) = learning(&context) {
             let mut sampler = Sampler {
                 context: context.clone(),
                 source: source.clone(),
+                nodes: nodes.clone(),
                 backfill: Backfill::new(installed),
                 identified: HashMap::new(),
                 due: Instant::now(),
                 reported: None,
             };
-            while context.leadership.term() == Some(term) {
+            // A state that a follower hands over has its own namespaces, and its own gap to backfill.
+            let replacements = context.state.snapshot().replacements;
+            while context.leadership.term() == Some(term)
+                && context.state.snapshot().replacements == replacements
+            {
                 if learning(&context).is_some()
-                    && let Err(status) = sampler.round().await
+                    && let Err(error) = sampler.round().await
                 {
-                    tracing::warn!("learning from the cluster: {}", status.message());
+                    tracing::warn!("learning from the cluster: {error}");
                 }
                 sleep(TICK).await;
             }
@@ -58,7 +65,7 @@ pub(crate) async fn run(context: Context, source: Source, installed: i64) {
 }
 
 impl Sampler {
-    async fn round(&mut self) -> Result<(), Status> {
+    async fn round(&mut self) -> Result<(), BackfillError> {
         let mut names = self.identify().await?;
         let mut measurement = None;
         if self.due <= Instant::now() {
@@ -71,9 +78,8 @@ impl Sampler {
                 main = self.measure().await;
             }
             let now = tidemark_cluster::now();
-            let others: Vec<_> =
-                self.context.hooks.read().usage.iter().filter_map(|source| source(now)).collect();
-            measurement = main.into_iter().chain(others).reduce(Measurement::filled).map(Arc::new);
+            let of_agents = self.nodes.measurements.lock().pod_usage(now);
+            measurement = main.into_iter().chain(of_agents).reduce(Measurement::filled).map(Arc::new);
             self.context.counters.usage_up.set(measurement.is_some().into());
             self.context.usage.send_replace(measurement.clone());
             names = self.identified.keys().cloned().collect();
@@ -82,21 +88,22 @@ impl Sampler {
             names.into_iter().filter_map(|name| self.sample(name, measurement.as_deref())).collect()
         });
         if !samples.is_empty() {
-            self.context.predictor.observe(samples).await?;
+            self.context.state.observe(samples).await?;
         }
         Ok(())
     }
 
-    /// Brings the predictor's namespaces in line with the cluster's, and returns those that changed.
-    async fn identify(&mut self) -> Result<Vec<Name>, Status> {
-        let snapshot = self.context.predictor.snapshot();
-        let (mut changed, gone) = (Vec::new(), |name: &Name| {
+    /// Brings the state's namespaces in line with the cluster's, and returns those that changed.
+    async fn identify(&mut self) -> Result<Vec<Name>, StateError> {
+        let snapshot = self.context.state.snapshot();
+        let mut changed = Vec::new();
+        let gone = |name: &Name| {
             self.context.index.read().namespace(name).is_none_or(|namespace| namespace.meta.is_none())
-        });
+        };
         // One that was taught through the API alone has no UID, and is not the cluster's to forget.
-        let learned = snapshot.forecasts().filter(|(outlook, _)| outlook.uid.is_some());
+        let learned = snapshot.forecasts().filter(|(forecast, _)| forecast.uid.is_some());
         let mut forgotten: Vec<Name> =
-            learned.map(|(outlook, _)| outlook.name.clone()).filter(gone).collect();
+            learned.map(|(forecast, _)| forecast.name.clone()).filter(gone).collect();
         forgotten.extend(self.identified.extract_if(|name, _| gone(name)).map(|(name, _)| name));
         let names: Vec<Name> = self.context.index.read().namespaces().keys().cloned().collect();
         for name in names {
@@ -111,10 +118,10 @@ impl Sampler {
             }
         }
         if !forgotten.is_empty() {
-            self.context.predictor.forget(forgotten).await?;
+            self.context.state.forget(forgotten).await?;
         }
         if !changed.is_empty() {
-            let refused = self.context.predictor.identify(changed.clone()).await?.over_limit;
+            let refused = self.context.state.identify(changed.clone()).await?.over_limit;
             if refused > 0 {
                 tracing::warn!(
                     "{refused} namespaces are past the limit, and get quotas from their demand alone"
@@ -144,19 +151,21 @@ impl Sampler {
     }
 
     fn sample(&self, name: Name, measurement: Option<&Measurement>) -> Option<Sample> {
-        let Context { index, plan, hooks, settings, .. } = &self.context;
-        let lines = plan.borrow().namespaces.get(&name).map(|planned| planned.decisions).unwrap_or_default();
-        let (now, hooks, index) = (jiff::Timestamp::now(), hooks.read(), index.read());
+        let Context { index, plan, settings, .. } = &self.context;
+        let decisions =
+            plan.borrow().namespaces.get(&name).map(|planned| planned.decisions).unwrap_or_default();
+        let now = jiff::Timestamp::now();
+        let index = index.read();
         let namespace = index.namespace(&name)?;
         // It may have been deleted and made again while the source was answering.
         namespace
             .meta
             .as_ref()
             .filter(|meta| self.identified.get(&name).is_some_and(|it| it.uid == meta.uid))?;
-        let census =
+        let totals =
             NamespaceTotals::of(namespace, now.as_second(), settings.unschedulable_after.as_secs() as i64);
-        let wall = PerResource::from_fn(|resource| Some(lines[resource]?.wall));
-        let mut reading = totals::reading(namespace, &census, wall, now.as_second());
+        let wall = PerResource::from_fn(|resource| Some(decisions[resource]?.wall));
+        let mut reading = totals::reading(namespace, &totals, wall, now.as_second());
         if let Some(measurement) = measurement {
             for (resource, used) in
                 measurement.pods.total(&name, namespace, now.as_second()).iter().flat_map(|it| it.iter())
@@ -167,38 +176,10 @@ impl Sampler {
                 reading.set(signal, value);
             }
         }
-        hooks.sample.iter().for_each(|hook| hook(&index, &name, measurement, &mut reading));
+        self.nodes.measurements.lock().add_distress(&index, &name, &mut reading, now.as_second());
+        Split::of(&index, &name, measurement).add_to(&mut reading);
         let reading =
             reading.iter().map(|(signal, value)| (signal, value.min(tidemark_features::MAX_VALUE))).collect();
         Some(Sample { namespace: name, unix_millis: now.as_millisecond(), reading })
-    }
-}
-
-/// Makes Predict answer with the quota and ratio that the plan holds, which know the policy and the budget.
-pub(crate) async fn share_decisions(context: Context) {
-    let mut plans = context.plan.subscribe();
-    while plans.changed().await.is_ok() {
-        let (plan, snapshot) = (plans.borrow_and_update().clone(), context.predictor.snapshot());
-        if learning(&context).is_none() {
-            continue;
-        }
-        let changed = snapshot.forecasts().filter_map(|(outlook, entry)| {
-            let planned =
-                plan.namespaces.get(&outlook.name).filter(|it| outlook.uid.as_ref() == Some(&it.uid));
-            let decided = PerResource::from_fn(|resource| {
-                let (line, (ratio, ratio_reason)) =
-                    (planned?.decisions[resource]?, planned?.ratios[resource].clone());
-                let quota_reason = Reason { code: line.reason.code().into(), text: line.reason.to_string() };
-                Some(Decided { quota: line.quota.to_f64(), quota_reason, ratio, ratio_reason })
-            });
-            let same = decided.iter().all(|(resource, decided)| decided.as_ref() == entry.decided(resource));
-            (!same).then(|| (outlook.name.clone(), decided))
-        });
-        let changed: Vec<_> = changed.collect();
-        if !changed.is_empty()
-            && let Err(status) = context.predictor.decide(changed).await
-        {
-            tracing::warn!("publishing the decisions: {}", status.message());
-        }
     }
 }

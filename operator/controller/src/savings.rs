@@ -2,40 +2,67 @@
 
 use std::time::Instant;
 
-use tidemark_cluster::slim::Name;
+use tidemark_cluster::index::Index;
 use tidemark_features::PerResource;
-use tidemark_predictor::savings::{Amounts, accrue};
+use tidemark_state::savings::{ResourceHours, Savings, day};
+use tidemark_state::sections::SectionUpdate;
 
-use crate::Context;
+use crate::context::Context;
 use crate::eligibility::Split;
+use crate::totals::NamespaceTotals;
+use crate::usage::Measurement;
 
 /// The savings go to every replica, so on a large cluster they are brought up to date less often.
 const NAMESPACES_PER_SECOND: f64 = 50.0;
 
+/// What a namespace adds in so many `hours`, as it stands now.
+fn savings(
+    index: &Index,
+    name: &str,
+    totals: &NamespaceTotals,
+    measurement: Option<&Measurement>,
+    hours: f64,
+) -> Savings {
+    let used =
+        measurement.and_then(|it| it.pods.total(name, index.namespace(name)?, tidemark_cluster::now()));
+    let split = Split::of(index, name, None);
+    let amounts = PerResource::from_fn(|resource| ResourceHours {
+        declared: hours * (totals.declared[resource] + totals.terminating[resource]),
+        admitted: hours * totals.admitted[resource],
+        used: hours * used.map_or(0.0, |used| used[resource]),
+        exempt: hours * split.exempt[resource].values().sum::<f64>(),
+    });
+    Savings { hours, amounts }
+}
+
 pub(crate) async fn run(context: Context) {
-    let (mut usage, mut last) = (context.usage.subscribe(), None::<(u64, Instant)>);
+    let mut usage = context.usage.subscribe();
+    // The term and the time in which the savings were last brought up to date.
+    let mut last: Option<(u64, Instant)> = None;
     while usage.changed().await.is_ok() {
-        let (measurement, plan) = (usage.borrow_and_update().clone(), context.plan.borrow().clone());
+        let measurement = usage.borrow_and_update().clone();
+        let plan = context.plan.borrow().clone();
         let Some(term) = context.writable() else { continue };
-        let elapsed = last.filter(|(then, _)| *then == term).map(|(_, at)| at.elapsed().as_secs_f64());
-        if elapsed.is_some_and(|seconds| seconds < plan.namespaces.len() as f64 / NAMESPACES_PER_SECOND) {
+        let seconds = last.filter(|(then, _)| *then == term).map(|(_, at)| at.elapsed().as_secs_f64());
+        if seconds.is_some_and(|seconds| seconds < plan.namespaces.len() as f64 / NAMESPACES_PER_SECOND) {
             continue;
         }
         last = Some((term, Instant::now()));
-        let Some(hours) = elapsed.map(|seconds| seconds / 3600.0) else { continue };
-        let (snapshot, now) = (context.predictor.snapshot(), tidemark_cluster::now());
-        let one = |name: &Name| {
-            let (index, census) = (context.index.read(), &plan.namespaces[name].totals);
-            let used = measurement.as_ref().and_then(|it| it.pods.total(name, index.namespace(name)?, now));
-            let split = Split::of(&index, name, None);
-            let amounts = PerResource::from_fn(|r| Amounts {
-                declared: census.declared[r] + census.terminating[r],
-                admitted: census.admitted[r],
-                used: used.map_or(0.0, |used| used[r]),
-                exempt: split.exempt[r].values().sum(),
-            });
-            accrue(&snapshot, name, now, hours, amounts)
-        };
-        context.attach(tokio::task::block_in_place(|| plan.namespaces.keys().flat_map(one).collect())).await;
+        let Some(hours) = seconds.map(|seconds| seconds / 3600.0) else { continue };
+
+        let snapshot = context.state.snapshot();
+        let today = day(tidemark_cluster::now());
+        let mut updates = Vec::new();
+        tokio::task::block_in_place(|| {
+            for (name, planned) in &plan.namespaces {
+                let Some(entry) = snapshot.entry(name) else { continue };
+                let more =
+                    savings(&context.index.read(), name, &planned.totals, measurement.as_deref(), hours);
+                for section in entry.sections.with_more_savings(today, more) {
+                    updates.push(SectionUpdate::Namespace(name.clone(), section));
+                }
+            }
+        });
+        context.set_sections(&snapshot, updates).await;
     }
 }

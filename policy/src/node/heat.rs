@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{GIB, MIB, Resource};
 
 use super::{Load, scaled};
@@ -50,7 +49,7 @@ impl Default for Thresholds {
 }
 
 /// One measurement of a node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Gauge {
     pub used: Load,
     /// The allocatable that the kubelet reports, before any overselling.
@@ -111,7 +110,7 @@ impl fmt::Display for Gauge {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     /// There is no fresh measurement, so nothing is done.
     #[default]
@@ -130,7 +129,7 @@ impl Level {
 }
 
 /// A node's heat as the leader last saw it. Every replica steers Pods by this.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct NodeHeat {
     pub measured_at: i64,
     pub level: Level,
@@ -140,7 +139,7 @@ pub struct NodeHeat {
 }
 
 /// Turns one node's measurements into its level.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct HeatTracker {
     measured_at: Option<i64>,
     above_since: Option<i64>,

@@ -1,6 +1,5 @@
 //! Overselling at the node: what its allocatable should say.
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{DAY, Quantity, Resource, Slot};
 
 use crate::ratio::{self, Decision, Distress};
@@ -75,7 +74,7 @@ pub fn inflate(
 }
 
 /// Learns one resource's ratio for a pool of nodes, as a namespace's is learned.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PoolLearner {
     pub state: ratio::State,
     /// How many slots have been learned.

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::Resource;
 
 use super::facts::{NodeFacts, NodePolicyFacts};
@@ -21,7 +20,7 @@ const RETRY_SECONDS: i64 = 30;
 /// The window of the rate limits.
 const MINUTE: i64 = 60;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PastEviction {
     /// The UID of the Pod.
     pub uid: String,

@@ -1,6 +1,5 @@
 //! How fast a quota moves toward what is wanted, within `min` and `max`.
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{GIB, Resource};
 
 use super::inputs::Inputs;
@@ -20,7 +19,7 @@ const SLOWEST_FALL: f64 = 0.8;
 /// Rises remembered within [`GROWTH_SECONDS`]. Further ones share the last entry.
 const MAX_RISES: usize = 8;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Decision {
     pub quota: f64,
     /// What it would be without pacing, `min` and `max`.

@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Reason {
     #[default]
     UsageBound,
@@ -26,6 +24,26 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// A reason that is missing here is not read back from a checkpoint.
+    pub const ALL: [Reason; 16] = [
+        Reason::UsageBound,
+        Reason::DemandBound,
+        Reason::WarmingUp,
+        Reason::Demand,
+        Reason::Rollout,
+        Reason::Floor,
+        Reason::GrowthLimit,
+        Reason::Unschedulable,
+        Reason::DeadBand,
+        Reason::Falling,
+        Reason::StaleUsage,
+        Reason::SevereRisk,
+        Reason::Min,
+        Reason::Max,
+        Reason::Budget,
+        Reason::Pinned,
+    ];
+
     /// The reasons that can hold a quota under what is wanted.
     pub const LIMITING: [Reason; 5] =
         [Reason::GrowthLimit, Reason::Unschedulable, Reason::Max, Reason::Budget, Reason::Pinned];

@@ -1,9 +1,7 @@
 //! What one decision leaves to the next.
 
-use serde::{Deserialize, Serialize};
-
 /// The quota as it stood just before a rise.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rise {
     /// Unix seconds.
     pub at: i64,
@@ -11,7 +9,7 @@ pub struct Rise {
 }
 
 /// A run of time in which the quota has been too large.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lull {
     /// Unix seconds.
     pub since: i64,
@@ -19,7 +17,7 @@ pub struct Lull {
 }
 
 /// The state stays the same while the namespace does, so that a quiet namespace causes no write.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
     /// `None` before the first decision. Set it to adopt an existing quota.
     pub quota: Option<f64>,

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{Features, PerResource, Slot};
 use tidemark_model::{Bounds, Linear};
 use tidemark_policy::risk::Risk;
@@ -14,7 +13,7 @@ pub(crate) fn slots_overdue(usage_at: Option<Slot>, step: i64, now: Slot) -> i64
 }
 
 /// One model's answer.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ModelForecast {
     /// `None` while no usage is known.
     pub bounds: Option<Bounds>,
@@ -24,7 +23,7 @@ pub struct ModelForecast {
     pub linear: Option<Box<Linear>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ForecastOfResource {
     /// In the registry's order.
     pub by_model: Vec<ModelForecast>,
@@ -72,7 +71,7 @@ impl ForecastOfResource {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct NamespaceForecast {
     pub name: Arc<str>,
     pub uid: Option<String>,

@@ -10,7 +10,6 @@ mod tenant;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{DAY, HOUR, PerResource, Reading, Slot};
 use tidemark_model::drift::Drift;
 use tidemark_model::{DEFAULT_QUANTILE, Kind, Model, Reach, Spec};
@@ -19,12 +18,12 @@ use tidemark_policy::ratio::{DEFAULT_CAPS, DEFAULT_SQUEEZE_RATE};
 pub use crate::forecast::{ForecastOfResource, ModelForecast, NamespaceForecast};
 pub use crate::registry::{Change, FIRST_MODEL, MAX_MODELS, ModelInfo, Registry, RegistryError, Role, Tally};
 pub use crate::resource_state::ResourceState;
-pub use crate::tenant::Tenant;
+pub use crate::tenant::{OpenSlot, Tenant};
 
 /// A full engine makes room by forgetting a namespace that has been silent this long.
 const FORGOTTEN_AFTER: i64 = 8 * DAY;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
     pub quantile: f64,
     /// For namespaces without caps of their own.
@@ -53,16 +52,16 @@ pub enum Refusal {
 }
 
 /// The part of an engine that belongs to no one namespace.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SharedModels {
-    settings: Settings,
-    registry: Registry,
-    demand: PerResource<Model>,
-    drift: PerResource<Drift>,
+    pub settings: Settings,
+    pub registry: Registry,
+    pub demand: PerResource<Model>,
+    pub drift: PerResource<Drift>,
     /// The newest slot that was closed.
-    round: Option<Slot>,
+    pub round: Option<Slot>,
     /// The newest slot with a sample.
-    now: Option<Slot>,
+    pub now: Option<Slot>,
 }
 
 impl SharedModels {
@@ -93,7 +92,7 @@ impl SharedModels {
 /// to hand a consistent state to another thread.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Engine {
-    core: SharedModels,
+    shared: SharedModels,
     tenants: BTreeMap<Arc<str>, Arc<Tenant>>,
 }
 
@@ -101,7 +100,7 @@ impl Engine {
     /// With [`FIRST_MODEL`] active, and the daily-max rule beside it in shadow.
     pub fn new(settings: Settings) -> Self {
         let spec = Spec::new(Kind::Sgd, settings.quantile);
-        let core = SharedModels {
+        let shared = SharedModels {
             settings,
             registry: Registry::new(settings.quantile),
             demand: PerResource::from_fn(|resource| Model::new(spec, resource)),
@@ -109,18 +108,21 @@ impl Engine {
             round: None,
             now: None,
         };
-        Self { core, tenants: BTreeMap::new() }
+        Self { shared, tenants: BTreeMap::new() }
     }
 
-    pub fn from_parts(core: SharedModels, tenants: impl IntoIterator<Item = Tenant>) -> Self {
-        Self {
-            core,
-            tenants: tenants.into_iter().map(|tenant| (tenant.name().clone(), Arc::new(tenant))).collect(),
-        }
+    /// An engine with no namespace yet, as when a checkpoint is read.
+    pub fn from_shared(shared: SharedModels) -> Self {
+        Self { shared, tenants: BTreeMap::new() }
     }
 
-    pub fn core(&self) -> &SharedModels {
-        &self.core
+    /// Adds a namespace that was learned with the same shared models.
+    pub fn insert(&mut self, tenant: Tenant) {
+        self.tenants.insert(tenant.name().clone(), Arc::new(tenant));
+    }
+
+    pub fn shared(&self) -> &SharedModels {
+        &self.shared
     }
 
     /// In alphabetical order.
@@ -133,30 +135,30 @@ impl Engine {
     }
 
     pub fn settings(&self) -> Settings {
-        self.core.settings
+        self.shared.settings
     }
 
     /// Takes over the caps and limits. A model keeps the quantile that it has learned.
     pub fn configure(&mut self, settings: Settings) {
-        self.core.settings = Settings { quantile: self.core.settings.quantile, ..settings };
+        self.shared.settings = Settings { quantile: self.shared.settings.quantile, ..settings };
     }
 
     pub fn registry(&self) -> &Registry {
-        &self.core.registry
+        &self.shared.registry
     }
 
     pub fn drift(&self) -> &PerResource<Drift> {
-        &self.core.drift
+        &self.shared.drift
     }
 
     /// The slot of the newest sample.
     pub fn now(&self) -> Option<Slot> {
-        self.core.now
+        self.shared.now
     }
 
     /// The newest slot that was closed. What namespaces share changes only when this does.
     pub fn round(&self) -> Option<Slot> {
-        self.core.round
+        self.shared.round
     }
 
     /// Makes sure that the namespace exists. Returns the one forgotten to make room, if any.
@@ -164,7 +166,7 @@ impl Engine {
         if self.tenants.contains_key(name) {
             return Ok(None);
         }
-        let (limit, now) = (self.core.settings.max_namespaces, self.core.now.unwrap_or_default());
+        let (limit, now) = (self.shared.settings.max_namespaces, self.shared.now.unwrap_or_default());
         let mut forgotten = None;
         if self.tenants.len() >= limit {
             let silent =
@@ -173,28 +175,28 @@ impl Engine {
             self.tenants.remove(&name);
             forgotten = Some(name);
         }
-        let tenant = Tenant::new(name.into(), self.core.registry.len());
+        let tenant = Tenant::new(name.into(), self.shared.registry.len());
         self.tenants.insert(tenant.name().clone(), Arc::new(tenant));
         Ok(forgotten)
     }
 
     fn admitted(&mut self, name: &str) -> Result<(&mut SharedModels, &mut Tenant), Refusal> {
         self.admit(name)?;
-        let tenant = self.tenants.get_mut(name).ok_or(Refusal::Full(self.core.settings.max_namespaces))?;
-        Ok((&mut self.core, Arc::make_mut(tenant)))
+        let tenant = self.tenants.get_mut(name).ok_or(Refusal::Full(self.shared.settings.max_namespaces))?;
+        Ok((&mut self.shared, Arc::make_mut(tenant)))
     }
 
     /// Takes a whole slot of a namespace: scores what it labels, learns, forecasts and decides.
     pub fn step(&mut self, name: &str, slot: Slot, reading: &Reading) -> Result<&Tenant, Refusal> {
-        let (core, tenant) = self.admitted(name)?;
-        tenant.step(core, slot, reading)?;
+        let (shared, tenant) = self.admitted(name)?;
+        tenant.step(shared, slot, reading)?;
         Ok(tenant)
     }
 
     /// As [`Self::step`], for a namespace that was admitted before, which spares looking it up twice.
     pub fn step_admitted(&mut self, name: &str, slot: Slot, reading: &Reading) -> Option<&Tenant> {
         let tenant = Arc::make_mut(self.tenants.get_mut(name)?);
-        tenant.step(&mut self.core, slot, reading).ok().map(|()| &*tenant)
+        tenant.step(&mut self.shared, slot, reading).ok().map(|()| &*tenant)
     }
 
     /// Takes a sample whose values have passed [`tidemark_features::usable`]. A slot stays open until
@@ -205,8 +207,8 @@ impl Engine {
         unix_millis: i64,
         sample: &Reading,
     ) -> Result<Option<(Slot, Reading)>, Refusal> {
-        let (core, tenant) = self.admitted(name)?;
-        tenant.observe(core, unix_millis, sample)
+        let (shared, tenant) = self.admitted(name)?;
+        tenant.observe(shared, unix_millis, sample)
     }
 
     /// Ties a namespace to a Kubernetes UID and gives it its own ratio caps. Returns true if it had
@@ -226,16 +228,16 @@ impl Engine {
 
     /// Changes the registry. A new model forecasts at once, from the windows that are already there.
     pub fn change(&mut self, change: &Change) -> Result<(), RegistryError> {
-        let removed = self.core.registry.apply(change, self.core.now)?;
+        let removed = self.shared.registry.apply(change, self.shared.now)?;
         for tenant in self.tenants.values_mut() {
-            Arc::make_mut(tenant).follow(&self.core.registry, removed);
+            Arc::make_mut(tenant).follow(&self.shared.registry, removed);
         }
         Ok(())
     }
 
     /// What is known of a namespace, its open slot included. `None` before its first sample.
     pub fn forecast(&self, name: &str) -> Option<NamespaceForecast> {
-        self.tenant(name)?.forecast(&self.core)
+        self.tenant(name)?.forecast(&self.shared)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{PerResource, Resource, Slot, WEEK};
 use tidemark_model::{Kind, Model, Outcome, Spec, pinball};
 
@@ -10,7 +9,7 @@ pub const FIRST_MODEL: &str = "sgd-1";
 /// Every model learns from every sample, so each costs time and memory.
 pub const MAX_MODELS: usize = 8;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     /// A new model starts in shadow.
     Add {
@@ -32,7 +31,7 @@ pub enum Change {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RegistryError {
     #[error("there is no model {0:?}")]
     Unknown(String),
@@ -44,7 +43,7 @@ pub enum RegistryError {
     NotNow(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Active,
     Canary { share: f64 },
@@ -52,11 +51,11 @@ pub enum Role {
 }
 
 /// Out-of-sample results over all namespaces, fading over a week.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
     pub scored: f64,
-    missed: f64,
-    loss: f64,
+    pub missed: f64,
+    pub loss: f64,
 }
 
 impl Tally {
@@ -79,7 +78,7 @@ impl Tally {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ModelInfo {
     pub id: Arc<str>,
     pub spec: Spec,
@@ -89,15 +88,15 @@ pub struct ModelInfo {
     pub rollbacks: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Registry {
-    pub(crate) infos: Vec<ModelInfo>,
+    pub infos: Vec<ModelInfo>,
     /// In the same order.
-    pub(crate) models: Vec<PerResource<Model>>,
+    pub models: Vec<PerResource<Model>>,
     /// The models that were active before, the latest last.
-    former: Vec<Arc<str>>,
+    pub former: Vec<Arc<str>>,
     /// When the tallies last started anew.
-    compared_since: Option<Slot>,
+    pub compared_since: Option<Slot>,
 }
 
 impl Registry {

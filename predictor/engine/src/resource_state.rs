@@ -1,6 +1,5 @@
 //! One resource of one namespace: its two series, what each model knows of them, and its decisions.
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{Context, DAY, Resource, Series, Signal, Slot, narrow};
 use tidemark_model::{Bounds, Reach, Recent, Track, daily_max};
 use tidemark_policy::node::tide;
@@ -11,20 +10,20 @@ use tidemark_policy::{quota, ratio};
 use crate::forecast::{ForecastOfResource, ModelForecast, slots_overdue};
 use crate::{Registry, SharedModels};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ResourceState {
-    usage: Series,
+    pub usage: Series,
     /// One for each model of the registry.
-    tracks: Vec<Track>,
-    demand: Series,
-    demand_track: Track,
-    declared: Option<f64>,
-    refused: f64,
+    pub tracks: Vec<Track>,
+    pub demand: Series,
+    pub demand_track: Track,
+    pub declared: Option<f64>,
+    pub refused: f64,
     /// When demand last changed.
-    demand_changed: Slot,
-    ratio_state: ratio::State,
-    quota_state: quota::State,
-    decided: Option<(Slot, quota::Decision, ratio::Decision)>,
+    pub demand_changed: Slot,
+    pub ratio_state: ratio::State,
+    pub quota_state: quota::State,
+    pub decided: Option<(Slot, quota::Decision, ratio::Decision)>,
 }
 
 /// Which series a slot has added to.

@@ -2,33 +2,32 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{Aggregator, PerResource, Reading, Resource, Signal, Slot, Trends};
 
 use crate::resource_state::SeriesUpdated;
 use crate::{NamespaceForecast, Refusal, Registry, ResourceState, SharedModels};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct OpenSlot {
-    slot: Slot,
-    samples: Aggregator,
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenSlot {
+    pub slot: Slot,
+    pub samples: Aggregator,
     /// When CPU usage was last sampled. A sample that is sent again must not weigh twice in a mean.
-    last_cpu_millis: Option<i64>,
+    pub last_cpu_millis: Option<i64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tenant {
-    name: Arc<str>,
-    uid: Option<String>,
-    caps: Option<PerResource<f64>>,
-    closed: Option<Slot>,
-    open: Option<Box<OpenSlot>>,
-    trends: Trends,
-    resources: PerResource<ResourceState>,
+    pub name: Arc<str>,
+    pub uid: Option<String>,
+    pub caps: Option<PerResource<f64>>,
+    pub closed: Option<Slot>,
+    pub open: Option<Box<OpenSlot>>,
+    pub trends: Trends,
+    pub resources: PerResource<ResourceState>,
 }
 
 impl Tenant {
-    pub(crate) fn new(name: Arc<str>, models: usize) -> Self {
+    pub fn new(name: Arc<str>, models: usize) -> Self {
         let resources = PerResource::from_fn(|_| ResourceState::new(models));
         Self { name, uid: None, caps: None, closed: None, open: None, trends: Trends::default(), resources }
     }
@@ -60,23 +59,30 @@ impl Tenant {
         }
     }
 
-    fn ingest(&mut self, core: &SharedModels, slot: Slot, reading: &Reading) -> PerResource<SeriesUpdated> {
+    fn ingest(&mut self, shared: &SharedModels, slot: Slot, reading: &Reading) -> PerResource<SeriesUpdated> {
         let context = self.trends.advance(reading);
         PerResource::from_fn(|resource| {
-            self.resources[resource].ingest(resource, slot, &context, core.settings.squeeze_rate)
+            self.resources[resource].ingest(resource, slot, &context, shared.settings.squeeze_rate)
         })
     }
 
-    fn decide(&mut self, core: &SharedModels, slot: Slot, updated: PerResource<SeriesUpdated>) {
-        let (routed, caps) = (core.registry.route(&self.name), self.caps.unwrap_or(core.settings.caps));
+    fn decide(&mut self, shared: &SharedModels, slot: Slot, updated: PerResource<SeriesUpdated>) {
+        let (routed, caps) = (shared.registry.route(&self.name), self.caps.unwrap_or(shared.settings.caps));
         for resource in Resource::ALL {
-            self.resources[resource].decide(resource, slot, updated[resource], core, routed, caps[resource]);
+            self.resources[resource].decide(
+                resource,
+                slot,
+                updated[resource],
+                shared,
+                routed,
+                caps[resource],
+            );
         }
     }
 
     pub(crate) fn step(
         &mut self,
-        core: &mut SharedModels,
+        shared: &mut SharedModels,
         slot: Slot,
         reading: &Reading,
     ) -> Result<(), Refusal> {
@@ -85,21 +91,21 @@ impl Tenant {
         }
         // A whole slot from a history replaces the part of it that was streamed.
         if let Some(open) = self.open.take_if(|open| open.slot <= slot).filter(|open| open.slot < slot) {
-            self.step(core, open.slot, &open.samples.reading())?;
+            self.step(shared, open.slot, &open.samples.reading())?;
         }
         self.closed = Some(slot);
-        let reach = core.enter(slot);
-        let updated = self.ingest(core, slot, reading);
+        let reach = shared.enter(slot);
+        let updated = self.ingest(shared, slot, reading);
         for resource in Resource::ALL {
-            self.resources[resource].learn(resource, updated[resource], core, reach);
+            self.resources[resource].learn(resource, updated[resource], shared, reach);
         }
-        self.decide(core, slot, updated);
+        self.decide(shared, slot, updated);
         Ok(())
     }
 
     pub(crate) fn observe(
         &mut self,
-        core: &mut SharedModels,
+        shared: &mut SharedModels,
         unix_millis: i64,
         sample: &Reading,
     ) -> Result<Option<(Slot, Reading)>, Refusal> {
@@ -110,9 +116,9 @@ impl Tenant {
         let closed =
             self.open.take_if(|open| open.slot < slot).map(|open| (open.slot, open.samples.reading()));
         if let Some((slot, reading)) = &closed {
-            self.step(core, *slot, reading)?;
+            self.step(shared, *slot, reading)?;
         }
-        core.now = core.now.max(Some(slot));
+        shared.now = shared.now.max(Some(slot));
         let open = self.open.get_or_insert_with(|| {
             Box::new(OpenSlot { slot, samples: Aggregator::default(), last_cpu_millis: None })
         });
@@ -125,22 +131,22 @@ impl Tenant {
         Ok(closed)
     }
 
-    pub(crate) fn forecast(&self, core: &SharedModels) -> Option<NamespaceForecast> {
+    pub(crate) fn forecast(&self, shared: &SharedModels) -> Option<NamespaceForecast> {
         if let Some(open) = &self.open {
             // The open slot counts at once, but on a copy: nothing is learned from half a slot.
             let mut copy = Self { open: None, closed: Some(open.slot), ..self.clone() };
-            let updated = copy.ingest(core, open.slot, &open.samples.reading());
-            copy.decide(core, open.slot, updated);
-            return copy.forecast(core);
+            let updated = copy.ingest(shared, open.slot, &open.samples.reading());
+            copy.decide(shared, open.slot, updated);
+            return copy.forecast(shared);
         }
-        let (routed, caps) = (core.registry.route(&self.name), self.caps.unwrap_or(core.settings.caps));
+        let (routed, caps) = (shared.registry.route(&self.name), self.caps.unwrap_or(shared.settings.caps));
         Some(NamespaceForecast {
             name: self.name.clone(),
             uid: self.uid.clone(),
             slot: self.closed?,
             routed,
             resources: PerResource::from_fn(|resource| {
-                self.resources[resource].forecast(resource, core, routed, caps[resource])
+                self.resources[resource].forecast(resource, shared, routed, caps[resource])
             }),
         })
     }

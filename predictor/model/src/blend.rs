@@ -3,7 +3,6 @@
 
 use std::sync::LazyLock;
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{DAY, Features, WIDTH, layout};
 
 use crate::pinball;
@@ -34,10 +33,10 @@ static TERMS: LazyLock<[[(usize, f32); 3]; RULES.len()]> = LazyLock::new(|| {
 });
 
 /// The learned weights come first.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Blend {
-    losses: [f64; EXPERTS],
-    shares: [f32; EXPERTS],
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blend {
+    pub losses: [f64; EXPERTS],
+    pub shares: [f32; EXPERTS],
 }
 
 impl Default for Blend {

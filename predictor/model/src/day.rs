@@ -3,23 +3,22 @@
 //! A day's label comes once a day and a miss once in a hundred, which is too little to fit a weight
 //! per feature. One shared number, moved by the same pinball gradient, is what the data can carry.
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{Ring, Windows};
 
 const START: f32 = 1.0;
 const RATE: f32 = 0.3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct DayBound {
-    log_multiple: f32,
-    labels: u32,
-    misses: u32,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DayBound {
+    pub log_multiple: f32,
+    pub labels: u32,
+    pub misses: u32,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct DayTrack {
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DayTrack {
     /// The first bound of each hour.
-    issued: Ring<25>,
+    pub issued: Ring<25>,
 }
 
 impl DayBound {

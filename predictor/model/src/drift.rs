@@ -1,6 +1,5 @@
 //! Whether the features still look like those that the model learned from.
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{DAY, Features, WEEK, WIDTH};
 
 /// Magnitudes in steps of a factor of 4, for either sign, and one bin for values near zero.
@@ -11,7 +10,7 @@ const MISSING: usize = BINS;
 type Counts = [f32; BINS + 1];
 
 /// One feature's last day against its last week.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct FeatureDrift {
     /// The Kullback-Leibler divergence, in nats.
     pub divergence: f64,
@@ -21,11 +20,11 @@ pub struct FeatureDrift {
 
 /// Histograms of each feature over all series. The recent one spans a whole day, since the daily
 /// rhythm is not drift.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Drift {
-    round: Vec<Counts>,
-    day: Vec<Counts>,
-    week: Vec<Counts>,
+    pub round: Vec<Counts>,
+    pub day: Vec<Counts>,
+    pub week: Vec<Counts>,
 }
 
 impl Default for Drift {

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::Slot;
 
 const GROWTH: f64 = 1.05;
@@ -11,21 +10,21 @@ const REACH: i32 = 460;
 
 /// Buckets are laid out from the first value seen, so that the unit does not matter, and a cursor
 /// follows the percentile, so that a sample costs a few steps and not a pass over all buckets.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Percentile {
-    anchor: Option<f64>,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Percentile {
+    pub anchor: Option<f64>,
     /// The weights of the buckets from `lowest` on.
-    buckets: VecDeque<f64>,
-    lowest: i32,
+    pub buckets: VecDeque<f64>,
+    pub lowest: i32,
     /// The slot at which a sample weighs 1. Newer ones weigh more, which spares ageing the old.
-    epoch: Slot,
-    total: f64,
-    cursor: usize,
+    pub epoch: Slot,
+    pub total: f64,
+    pub cursor: usize,
     /// The weight of zeros and of the buckets before the cursor.
-    below: f64,
-    zeros: f64,
+    pub below: f64,
+    pub zeros: f64,
     /// The last slot that was added.
-    pub(crate) newest: Option<Slot>,
+    pub newest: Option<Slot>,
 }
 
 impl Percentile {

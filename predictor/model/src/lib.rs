@@ -17,13 +17,14 @@ mod start;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tidemark_features::{Resource, Series};
 
-use crate::histogram::Percentile;
-pub use crate::scorecard::{Recent, Scorecard};
-pub use crate::sgd::Linear;
-use crate::sgd::{Sgd, SgdTrack};
+pub use crate::blend::Blend;
+pub use crate::day::{DayBound, DayTrack};
+pub use crate::histogram::Percentile;
+pub use crate::scorecard::{Miss, Recent, Scorecard};
+pub use crate::sgd::{AdaGrad, Linear, Sgd, SgdTrack, SharedWeights, Trial, Vector};
 pub use crate::start::START;
 
 /// The share of slots in which a bound should hold, unless set otherwise.
@@ -35,7 +36,7 @@ pub fn pinball(quantile: f64, peak: f64, bound: f64) -> f64 {
     if peak > bound { quantile * (peak - bound) } else { (1.0 - quantile) * (bound - peak) }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Sgd,
@@ -70,7 +71,7 @@ impl FromStr for Kind {
 }
 
 /// What makes one model differ from another.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Spec {
     pub kind: Kind,
     /// The rules have no use for this or for the rate.
@@ -96,7 +97,7 @@ impl Spec {
 }
 
 /// Bounds on the peak of the next hour and of the next 24 hours, in the series' own unit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Bounds {
     pub hour: f64,
     pub day: f64,
@@ -108,7 +109,7 @@ impl Bounds {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Model {
     Sgd(Box<Sgd>),
     DailyMax,
@@ -118,12 +119,12 @@ pub enum Model {
 }
 
 /// What one model remembers of one series.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Track {
-    scorecard: Scorecard,
-    sgd: Option<Box<SgdTrack>>,
-    percentile: Option<Box<Percentile>>,
-    bounds: Option<Bounds>,
+    pub scorecard: Scorecard,
+    pub sgd: Option<Box<SgdTrack>>,
+    pub percentile: Option<Box<Percentile>>,
+    pub bounds: Option<Bounds>,
 }
 
 impl Track {

@@ -2,27 +2,26 @@
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
 use tidemark_features::{DAY, Example, HOUR, Ring, Slot, narrow};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Miss {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Miss {
     /// When the missed forecast was made.
-    slot: Slot,
+    pub slot: Slot,
     /// By how much, as a share of the bound.
-    excess: f32,
+    pub excess: f32,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scorecard {
     /// The bounds of the last hour, and of the newest slot, which wait for their labels.
-    issued: Ring<{ HOUR as usize + 1 }>,
+    pub issued: Ring<{ HOUR as usize + 1 }>,
     /// The last day's misses, oldest first.
-    misses: VecDeque<Miss>,
+    pub misses: VecDeque<Miss>,
 }
 
 /// The misses among the forecasts whose labels arrived in the last 24 hours.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Recent {
     /// As a share of the day's slots.
     pub missed: f64,

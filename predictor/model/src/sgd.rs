@@ -5,8 +5,6 @@
 //! miss rate.
 
 use ndarray::{ArrayView1, ArrayViewMut1, Zip};
-use serde::{Deserialize, Serialize};
-use serde_big_array::BigArray;
 use tidemark_features::{DAY, Example, Features, HOUR, Ring, WIDTH, Windows, layout};
 
 use crate::blend::Blend;
@@ -37,8 +35,8 @@ const TRIAL_ROUNDS: u32 = 6 * HOUR as u32;
 const TRIAL_EXAMPLES: u32 = 200;
 const CLEARLY_WORSE: f64 = 2.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Vector(#[serde(with = "BigArray")] [f32; WIDTH]);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Vector(pub [f32; WIDTH]);
 
 impl Vector {
     #[inline]
@@ -70,14 +68,14 @@ impl Vector {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct AdaGrad {
-    weights: Vector,
-    squares: Vector,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AdaGrad {
+    pub weights: Vector,
+    pub squares: Vector,
 }
 
 impl AdaGrad {
-    fn new(weights: Vector) -> Self {
+    pub fn new(weights: Vector) -> Self {
         Self { weights, squares: Vector([FIRST_ACCUMULATOR; WIDTH]) }
     }
 
@@ -95,52 +93,52 @@ impl AdaGrad {
 }
 
 /// Everything that a rollback restores.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Shared {
-    learned: AdaGrad,
-    served: Vector,
-    log_stretch: f32,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SharedWeights {
+    pub learned: AdaGrad,
+    pub served: Vector,
+    pub log_stretch: f32,
 }
 
 /// The served weights against the last good ones, on the same examples. Both lose alike when the
 /// world changes, so only a difference speaks against the weights.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Trial {
-    rounds: u32,
-    examples: u32,
-    served_loss: f64,
-    good_loss: f64,
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Trial {
+    pub rounds: u32,
+    pub examples: u32,
+    pub served_loss: f64,
+    pub good_loss: f64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Sgd {
-    quantile: f32,
-    rate: f32,
+    pub quantile: f32,
+    pub rate: f32,
     /// What the start and the rules are multiplied by, for a quantile other than the default.
-    tail: f32,
-    shared: Shared,
-    last_good: Shared,
-    trial: Trial,
+    pub tail: f32,
+    pub shared: SharedWeights,
+    pub last_good: SharedWeights,
+    pub trial: Trial,
     /// Labels and misses in the running round.
-    labels: u32,
-    misses: u32,
-    day: DayBound,
+    pub labels: u32,
+    pub misses: u32,
+    pub day: DayBound,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct SgdTrack {
-    own: AdaGrad,
+#[derive(Clone, Debug, PartialEq)]
+pub struct SgdTrack {
+    pub own: AdaGrad,
     /// The share of the last day's labels that missed.
-    miss_rate: f32,
-    log_widening: f32,
+    pub miss_rate: f32,
+    pub log_widening: f32,
     /// The last day's mean absolute error, as a share of the scale.
-    error: f32,
+    pub error: f32,
     /// What the learned weights are multiplied by while the series is under a week old.
-    youth: f32,
+    pub youth: f32,
     /// The margins that they gave, until their labels arrive.
-    margins: Ring<{ HOUR as usize + 1 }>,
-    blend: Blend,
-    day: DayTrack,
+    pub margins: Ring<{ HOUR as usize + 1 }>,
+    pub blend: Blend,
+    pub day: DayTrack,
 }
 
 impl Default for SgdTrack {
@@ -159,7 +157,7 @@ impl Default for SgdTrack {
 }
 
 /// A model as it stands for one series.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Linear {
     weights: Vector,
     stretch: f32,
@@ -202,7 +200,7 @@ impl Sgd {
             start.iter().find(|(known, _)| *known == name).map_or(0.0, |(_, weight)| tail * weight)
         });
         let start = Vector(std::array::from_fn(|_| weights.next().unwrap_or(0.0)));
-        let shared = Shared { learned: AdaGrad::new(start), served: start, log_stretch: 0.0 };
+        let shared = SharedWeights { learned: AdaGrad::new(start), served: start, log_stretch: 0.0 };
         Self {
             quantile: spec.quantile as f32,
             rate: spec.rate as f32,
@@ -342,7 +340,7 @@ mod tests {
         slots.filter(rolled_back).count()
     }
 
-    fn spoiled(spoil: impl Fn(&mut Shared), within: i64) {
+    fn spoiled(spoil: impl Fn(&mut SharedWeights), within: i64) {
         let mut model = Model::new(Spec::new(Kind::Sgd, 0.991), Resource::Cpu);
         let mut tenants = vec![(Series::default(), Track::default()); 4];
         assert_eq!(run(&mut model, &mut tenants, 0..4 * DAY), 0);

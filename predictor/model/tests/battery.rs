@@ -76,21 +76,6 @@ fn is_indifferent_to_units() {
 }
 
 #[test]
-fn resumes_from_a_snapshot_as_if_never_stopped() {
-    let samples = office(3);
-    for (kind, resource) in every_model() {
-        let mut state = fresh(kind, resource);
-        feed(&mut state, &samples[..500]);
-        let mut restored: State = postcard::from_bytes(&postcard::to_stdvec(&state).unwrap()).unwrap();
-        assert_eq!(
-            feed(&mut restored, &samples[500..]),
-            feed(&mut state, &samples[500..]),
-            "{kind} {resource}"
-        );
-    }
-}
-
-#[test]
 fn covers_a_constant_closely_with_or_without_gaps() {
     let whole = series(10, |_| 3.3);
     let gappy: Samples =

@@ -7,15 +7,14 @@ use tidemark_model::{Kind, Linear};
 use tidemark_policy::{quota, ratio};
 use tidemark_proto::timestamp;
 use tidemark_proto::v1::{self, Driver, Horizon, PredictResponse, ResourceForecast, Source};
+use tidemark_state::{ModelEntry, NamespaceEntry};
 
 use super::tensor;
-use crate::Entry;
-use crate::learn::snapshot::Served;
 
 /// A call that has passed validation.
 pub struct Question<'a> {
-    pub(crate) entry: Option<&'a Entry>,
-    pub(crate) model: &'a Served,
+    pub(crate) entry: Option<&'a NamespaceEntry>,
+    pub(crate) model: &'a ModelEntry,
     /// The model's place in the registry.
     pub(crate) index: usize,
     pub(crate) horizon: Horizon,
@@ -25,7 +24,7 @@ pub struct Question<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Failure {
+pub enum InferenceFailure {
     /// Counts toward opening the breaker.
     Model,
     /// Comes of one namespace's data, and says nothing of the model.
@@ -35,7 +34,7 @@ pub enum Failure {
 /// What the timeout and the breaker guard.
 #[async_trait]
 pub trait Inference: Send + Sync {
-    async fn infer(&self, question: &Question<'_>) -> Result<PredictResponse, Failure>;
+    async fn infer(&self, question: &Question<'_>) -> Result<PredictResponse, InferenceFailure>;
 }
 
 /// Reads the forecast that the learner has published.
@@ -43,7 +42,7 @@ pub struct FromSnapshot;
 
 #[async_trait]
 impl Inference for FromSnapshot {
-    async fn infer(&self, question: &Question<'_>) -> Result<PredictResponse, Failure> {
+    async fn infer(&self, question: &Question<'_>) -> Result<PredictResponse, InferenceFailure> {
         question.by_model()
     }
 }
@@ -86,7 +85,7 @@ impl Question<'_> {
     }
 
     fn known(&self, resource: Resource) -> Option<&ForecastOfResource> {
-        self.entry?.outlook.as_ref()?.resources[resource].as_ref()
+        self.entry?.forecast.as_ref()?.resources[resource].as_ref()
     }
 
     /// An answer with this bound and quota, and all that the namespace adds to it.
@@ -147,7 +146,7 @@ impl Question<'_> {
         answer
     }
 
-    fn imagined(&self, resource: Resource, features: &Features) -> Option<ResourceForecast> {
+    fn of_input_tensor(&self, resource: Resource, features: &Features) -> Option<ResourceForecast> {
         let known = self.known(resource);
         let own = known.and_then(|known| known.by_model.get(self.index)?.linear.as_deref());
         let linear = own.or(self.model.linear[resource].as_ref())?;
@@ -166,33 +165,33 @@ impl Question<'_> {
         &self,
         model_id: &str,
         source: Source,
-        forecast: impl FnMut(Resource) -> Option<ResourceForecast>,
+        of_resource: impl FnMut(Resource) -> Option<ResourceForecast>,
     ) -> PredictResponse {
-        let (outlook, PerResource { cpu, memory }) =
-            (self.entry.and_then(|entry| entry.outlook.as_ref()), PerResource::from_fn(forecast));
+        let PerResource { cpu, memory } = PerResource::from_fn(of_resource);
+        let forecast = self.entry.and_then(|entry| entry.forecast.as_ref());
         let features =
             |resource: Resource| self.known(resource).and_then(|known| known.features).unwrap_or_default();
         let tensor =
             || tensor::encode(&self.what_if.copied().unwrap_or_else(|| PerResource::from_fn(features)));
         PredictResponse {
-            namespace: outlook.map_or_else(String::new, |outlook| (*outlook.name).to_owned()),
+            namespace: forecast.map_or_else(String::new, |forecast| (*forecast.name).to_owned()),
             model_id: model_id.to_owned(),
             source: source.into(),
             cpu,
             memory,
             horizon: self.horizon.into(),
-            as_of: outlook.map(|outlook| timestamp(outlook.slot.unix_millis())),
+            as_of: forecast.map(|forecast| timestamp(forecast.slot.unix_millis())),
             input_tensor: if self.explain { tensor() } else { Vec::new() },
         }
     }
 
-    pub(crate) fn by_model(&self) -> Result<PredictResponse, Failure> {
+    pub(crate) fn by_model(&self) -> Result<PredictResponse, InferenceFailure> {
         let routed = self
             .entry
-            .and_then(|entry| entry.outlook.as_ref())
-            .is_some_and(|outlook| outlook.routed == self.index);
+            .and_then(|entry| entry.forecast.as_ref())
+            .is_some_and(|forecast| forecast.routed == self.index);
         let answer = self.response(self.model_id(), Source::Model, |resource| match self.what_if {
-            Some(features) => self.imagined(resource, &features[resource]),
+            Some(features) => self.of_input_tensor(resource, &features[resource]),
             None => Some(self.published(resource, self.known(resource)?.by_model.get(self.index)?, routed)),
         });
         let sound =
@@ -203,10 +202,10 @@ impl Question<'_> {
         let mut shared = self.model.linear.iter().filter_map(|(_, linear)| linear.as_ref());
         let broken = shared
             .any(|linear| !linear.contributions(&Features::default()).iter().all(|part| part.is_finite()));
-        Err(if broken { Failure::Model } else { Failure::Input })
+        Err(if broken { InferenceFailure::Model } else { InferenceFailure::Input })
     }
 
-    /// By the daily-max rule.
+    /// The answer of the daily-max rule.
     pub(crate) fn by_fallback(&self) -> PredictResponse {
         self.response(Kind::DailyMax.name(), Source::Fallback, |resource| match self.what_if {
             Some(features) => {

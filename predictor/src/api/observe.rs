@@ -6,12 +6,12 @@ use futures::{Stream, StreamExt};
 use tidemark_features::{Reading, Signal, Slot, usable};
 use tidemark_proto::unix_millis;
 use tidemark_proto::v1::{self, ObserveRequest, ObserveResponse};
+use tidemark_state::{Observed, Sample, wall_millis};
 use tonic::Status;
 
-use super::{check_count, check_name};
-use crate::access::{Right, Sender};
-use crate::clock::wall_millis;
-use crate::{Handle, Observed, Sample};
+use super::errors::{check_count, check_name};
+use crate::access::{RequestSender, Right};
+use crate::service::Service;
 
 const MAX_SAMPLES: usize = 10_000;
 const MAX_AHEAD_MILLIS: i64 = 600_000;
@@ -60,35 +60,33 @@ fn convert(samples: Vec<v1::Sample>, wall: i64, newest: Option<Slot>) -> Result<
     Ok((converted, dropped))
 }
 
-impl Handle {
-    pub(crate) async fn observe_stream(
-        &self,
-        sender: Sender,
-        messages: impl Stream<Item = Result<ObserveRequest, Status>>,
-    ) -> Result<ObserveResponse, Status> {
-        self.authorize(&sender, Right::Observe).await?;
-        let mut messages = pin!(messages.take_until(self.stopping.cancelled()));
-        let (mut observed, mut dropped_values) = (Observed::default(), 0_u32);
-        while let Some(message) = messages.next().await {
-            let (samples, dropped) = convert(message?.samples, wall_millis(), self.snapshot.load().now())?;
-            // A stream may outlive its token.
-            self.authorize(&sender, Right::Observe).await?;
-            dropped_values = dropped_values.saturating_add(dropped);
-            self.metrics.count_dropped(dropped);
-            observed += self.observe(samples).await?;
-        }
-        let Observed { accepted, late, over_limit } = observed;
-        if self.stopping.is_cancelled() {
-            return Err(Status::unavailable(format!(
-                "the service is stopping, after taking {accepted} samples of this stream"
-            )));
-        }
-        if accepted == 0 && over_limit > 0 {
-            let limit = self.snapshot.load().settings().max_namespaces;
-            return Err(Status::resource_exhausted(format!(
-                "the limit of {limit} namespaces is reached; see --max-namespaces"
-            )));
-        }
-        Ok(ObserveResponse { accepted, late, dropped_values, over_limit })
+pub(crate) async fn observe_stream(
+    service: &Service,
+    sender: RequestSender,
+    messages: impl Stream<Item = Result<ObserveRequest, Status>>,
+) -> Result<ObserveResponse, Status> {
+    service.authorize(&sender, Right::Observe).await?;
+    let mut messages = pin!(messages.take_until(service.stopping.cancelled()));
+    let (mut observed, mut dropped_values) = (Observed::default(), 0_u32);
+    while let Some(message) = messages.next().await {
+        let (samples, dropped) = convert(message?.samples, wall_millis(), service.state.snapshot().now())?;
+        // A stream may outlive its token.
+        service.authorize(&sender, Right::Observe).await?;
+        dropped_values = dropped_values.saturating_add(dropped);
+        service.metrics.dropped_values.inc_by(dropped.into());
+        observed += service.state.observe(samples).await?;
     }
+    let Observed { accepted, late, over_limit } = observed;
+    if service.stopping.is_cancelled() {
+        return Err(Status::unavailable(format!(
+            "the service is stopping, after taking {accepted} samples of this stream"
+        )));
+    }
+    if accepted == 0 && over_limit > 0 {
+        let limit = service.state.snapshot().settings().max_namespaces;
+        return Err(Status::resource_exhausted(format!(
+            "the limit of {limit} namespaces is reached; see --max-namespaces"
+        )));
+    }
+    Ok(ObserveResponse { accepted, late, dropped_values, over_limit })
 }

@@ -14,26 +14,28 @@ use tonic::{Request, Response, Status, Streaming};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use crate::Handle;
-use crate::access::Sender;
-use crate::api::MAX_MESSAGE_BYTES;
+use crate::access::RequestSender;
+use crate::api::errors::MAX_MESSAGE_BYTES;
+use crate::api::{admin, audit, observe, predict, savings, watch};
+use crate::service::Service;
 
 type Reply<T> = Result<Response<T>, Status>;
 
-struct Grpc(Handle);
+struct Grpc(Service);
 
 impl Grpc {
     async fn call<'a, I, O, F>(
         &'a self,
         method: &'static str,
         request: Request<I>,
-        call: impl FnOnce(&'a Handle, Sender, I) -> F,
+        call: impl FnOnce(&'a Service, RequestSender, I) -> F,
     ) -> Reply<O>
     where
         F: Future<Output = Result<O, Status>>,
     {
         self.0
-            .measured(method, call(&self.0, Sender::of(&request), request.into_inner()))
+            .metrics
+            .measured(method, call(&self.0, RequestSender::of(&request), request.into_inner()))
             .await
             .map(Response::new)
     }
@@ -44,34 +46,34 @@ impl PredictionService for Grpc {
     type WatchStream = BoxStream<'static, Result<PredictResponse, Status>>;
 
     async fn predict(&self, request: Request<PredictRequest>) -> Reply<PredictResponse> {
-        self.call("Predict", request, Handle::predict).await
+        self.call("Predict", request, predict::predict).await
     }
 
     async fn batch_predict(&self, request: Request<BatchPredictRequest>) -> Reply<BatchPredictResponse> {
-        self.call("BatchPredict", request, Handle::batch_predict).await
+        self.call("BatchPredict", request, predict::batch_predict).await
     }
 
     async fn observe(&self, request: Request<Streaming<ObserveRequest>>) -> Reply<ObserveResponse> {
-        self.call("Observe", request, Handle::observe_stream).await
+        self.call("Observe", request, observe::observe_stream).await
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
-        Ok(self.call("Watch", request, Handle::watch).await?.map(StreamExt::boxed))
+        Ok(self.call("Watch", request, watch::watch).await?.map(StreamExt::boxed))
     }
 
     async fn describe_tensor(
         &self,
         request: Request<DescribeTensorRequest>,
     ) -> Reply<DescribeTensorResponse> {
-        self.call("DescribeTensor", request, Handle::describe_tensor).await
+        self.call("DescribeTensor", request, predict::describe_tensor).await
     }
 
     async fn get_savings(&self, request: Request<GetSavingsRequest>) -> Reply<GetSavingsResponse> {
-        self.call("GetSavings", request, Handle::get_savings).await
+        self.call("GetSavings", request, savings::get_savings).await
     }
 
     async fn list_audit(&self, request: Request<ListAuditRequest>) -> Reply<ListAuditResponse> {
-        self.call("ListAudit", request, Handle::list_audit).await
+        self.call("ListAudit", request, audit::list_audit).await
     }
 }
 
@@ -80,39 +82,39 @@ impl AdminService for Grpc {
     type BackupStream = BoxStream<'static, Result<BackupChunk, Status>>;
 
     async fn list_models(&self, request: Request<ListModelsRequest>) -> Reply<ListModelsResponse> {
-        self.call("ListModels", request, Handle::list_models).await
+        self.call("ListModels", request, admin::list_models).await
     }
 
     async fn add_model(&self, request: Request<AddModelRequest>) -> Reply<ListModelsResponse> {
-        self.call("AddModel", request, Handle::add_model).await
+        self.call("AddModel", request, admin::add_model).await
     }
 
     async fn set_canary(&self, request: Request<SetCanaryRequest>) -> Reply<ListModelsResponse> {
-        self.call("SetCanary", request, Handle::set_canary).await
+        self.call("SetCanary", request, admin::set_canary).await
     }
 
     async fn promote_model(&self, request: Request<PromoteModelRequest>) -> Reply<ListModelsResponse> {
-        self.call("PromoteModel", request, Handle::promote_model).await
+        self.call("PromoteModel", request, admin::promote_model).await
     }
 
     async fn roll_back_model(&self, request: Request<RollBackModelRequest>) -> Reply<ListModelsResponse> {
-        self.call("RollBackModel", request, Handle::roll_back_model).await
+        self.call("RollBackModel", request, admin::roll_back_model).await
     }
 
     async fn remove_model(&self, request: Request<RemoveModelRequest>) -> Reply<ListModelsResponse> {
-        self.call("RemoveModel", request, Handle::remove_model).await
+        self.call("RemoveModel", request, admin::remove_model).await
     }
 
     async fn backup(&self, request: Request<BackupRequest>) -> Reply<Self::BackupStream> {
         Ok(self
-            .call("Backup", request, Handle::backup)
+            .call("Backup", request, admin::backup)
             .await?
             .map(|pieces| pieces.map_ok(|data| BackupChunk { data }).boxed()))
     }
 }
 
-async fn report(handle: &Handle, reporter: &HealthReporter) -> bool {
-    let ready = handle.unready().is_none();
+async fn report(service: &Service, reporter: &HealthReporter) -> bool {
+    let ready = service.why_not_ready().is_none();
     for service in ["", prediction_service_server::SERVICE_NAME, admin_service_server::SERVICE_NAME] {
         reporter
             .set_service_status(
@@ -126,11 +128,11 @@ async fn report(handle: &Handle, reporter: &HealthReporter) -> bool {
 
 /// The services, and the task that keeps their health in step with readiness.
 pub async fn router(
-    handle: &Handle,
+    service: &Service,
     further: Routes,
 ) -> Result<(Router, impl Future<Output = ()>), tonic_reflection::server::Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    let mut ready = report(handle, &reporter).await;
+    let mut ready = report(service, &reporter).await;
     let reflection = || {
         let builder =
             tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
@@ -138,10 +140,10 @@ pub async fn router(
     };
     let routes = further
         .add_service(
-            PredictionServiceServer::new(Grpc(handle.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES),
+            PredictionServiceServer::new(Grpc(service.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES),
         )
         .add_service(
-            AdminServiceServer::new(Grpc(handle.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES),
+            AdminServiceServer::new(Grpc(service.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES),
         )
         .add_service(health)
         .add_service(reflection().build_v1()?)
@@ -149,8 +151,8 @@ pub async fn router(
     let keep_true = async move {
         loop {
             tokio::time::sleep(Duration::from_millis(50)).await;
-            if ready != handle.unready().is_none() {
-                ready = report(handle, &reporter).await;
+            if ready != service.why_not_ready().is_none() {
+                ready = report(service, &reporter).await;
             }
         }
     };

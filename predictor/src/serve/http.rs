@@ -14,40 +14,23 @@ use futures::{Stream, StreamExt, stream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tidemark_proto::v1::PredictResponse;
-use tonic::{Code, Status};
+use tonic::Status;
 
-use crate::Handle;
-use crate::access::{Right, Sender};
-use crate::api::{MAX_MESSAGE_BYTES, error_message};
+use super::http_error::http_error;
+use crate::access::{RequestSender, Right};
+use crate::api::errors::{MAX_MESSAGE_BYTES, error_message};
+use crate::api::{admin, audit, observe, predict, savings, watch};
+use crate::scrape::scrape;
+use crate::service::Service;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-impl<S: Sync> FromRequestParts<S> for Sender {
+impl<S: Sync> FromRequestParts<S> for RequestSender {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
-        Ok(Sender::new(&parts.headers, &parts.extensions))
+        Ok(RequestSender::new(&parts.headers, &parts.extensions))
     }
-}
-
-/// A gRPC status as an HTTP response with an `Error` in JSON.
-pub fn http_error(status: Status) -> Response {
-    let code = match status.code() {
-        Code::InvalidArgument => StatusCode::BAD_REQUEST,
-        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-        Code::PermissionDenied => StatusCode::FORBIDDEN,
-        Code::NotFound => StatusCode::NOT_FOUND,
-        Code::DeadlineExceeded => StatusCode::REQUEST_TIMEOUT,
-        Code::AlreadyExists | Code::FailedPrecondition => StatusCode::CONFLICT,
-        Code::OutOfRange => StatusCode::PAYLOAD_TOO_LARGE,
-        Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
-        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        _ => StatusCode::INTERNAL_SERVER_ERROR,
-    };
-    let error = error_message(&status);
-    let retry = error.retry_after_ms.map(|millis| [(header::RETRY_AFTER, millis.div_ceil(1000).to_string())]);
-    let challenge = (code == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-    (code, retry, challenge, Json(error)).into_response()
 }
 
 async fn message<T: DeserializeOwned>(request: Request) -> Result<T, Status> {
@@ -87,17 +70,18 @@ async fn message<T: DeserializeOwned>(request: Request) -> Result<T, Status> {
 fn route<I, O, F>(
     methods: MethodFilter,
     name: &'static str,
-    call: fn(Handle, Sender, I) -> F,
+    call: fn(Service, RequestSender, I) -> F,
     respond: fn(O) -> Response,
-) -> MethodRouter<Handle>
+) -> MethodRouter<Service>
 where
     I: DeserializeOwned + Send + 'static,
     O: 'static,
     F: Future<Output = Result<O, Status>> + Send + 'static,
 {
-    on(methods, move |State(handle): State<Handle>, sender: Sender, request: Request| async move {
+    on(methods, move |State(service): State<Service>, sender: RequestSender, request: Request| async move {
         let message = message(request).await;
-        let answer = handle.measured(name, async { call(handle.clone(), sender, message?).await }).await;
+        let answer =
+            service.metrics.measured(name, async { call(service.clone(), sender, message?).await }).await;
         answer.map_or_else(http_error, respond)
     })
 }
@@ -122,10 +106,10 @@ fn file(pieces: impl Stream<Item = Result<Vec<u8>, Status>> + Send + 'static) ->
 }
 
 /// Anyone gets the metrics that name no namespace.
-async fn metrics(State(handle): State<Handle>, sender: Sender) -> Response {
-    let may_ask = handle.config.access.is_none() || sender.has_token();
-    let with_tenants = may_ask && handle.authorize(&sender, Right::ReadAll).await.is_ok();
-    match tokio::task::spawn_blocking(move || handle.scrape(with_tenants)).await {
+async fn metrics(State(service): State<Service>, sender: RequestSender) -> Response {
+    let may_ask = service.config.access.is_none() || sender.has_token();
+    let with_tenants = may_ask && service.authorize(&sender, Right::ReadAll).await.is_ok();
+    match tokio::task::spawn_blocking(move || scrape(&service, with_tenants)).await {
         Ok(Ok(text)) => {
             ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
                 .into_response()
@@ -141,68 +125,132 @@ fn probe(trouble: Option<&str>) -> (StatusCode, String) {
     )
 }
 
-pub fn router(handle: &Handle) -> Router {
+pub fn router(service: &Service) -> Router {
     let (post, any) = (MethodFilter::POST, MethodFilter::POST.or(MethodFilter::GET));
-    let dead = |handle: &Handle| {
-        (handle.jobs.is_closed() && !handle.stopping.is_cancelled()).then_some("the learner has stopped")
+    let dead = |service: &Service| {
+        (service.state.has_learner_stopped() && !service.stopping.is_cancelled())
+            .then_some("the learner has stopped")
     };
     Router::new()
-        .route("/v1/predict", route(post, "Predict", |h, s, m| async move { h.predict(s, m).await }, json))
+        .route(
+            "/v1/predict",
+            route(
+                post,
+                "Predict",
+                |service, sender, message| async move { predict::predict(&service, sender, message).await }, json,
+            ),
+        )
         .route(
             "/v1/batch-predict",
-            route(post, "BatchPredict", |h, s, m| async move { h.batch_predict(s, m).await }, json),
+            route(
+                post,
+                "BatchPredict",
+                |service, sender, message| async move { predict::batch_predict(&service, sender, message).await }, json,
+            ),
         )
         .route(
             "/v1/observe",
             route(
                 post,
                 "Observe",
-                |h, s, m| async move { h.observe_stream(s, stream::iter([Ok(m)])).await },
-                json,
+                |service, sender, message| async move { observe::observe_stream(&service, sender, stream::iter([Ok(message)])).await }, json,
             ),
         )
-        .route("/v1/watch", route(post, "Watch", |h, s, m| async move { h.watch(s, m).await }, lines))
+        .route(
+            "/v1/watch",
+            route(
+                post,
+                "Watch",
+                |service, sender, message| async move { watch::watch(&service, sender, message).await }, lines,
+            ),
+        )
         .route(
             "/v1/tensor",
-            route(any, "DescribeTensor", |h, s, m| async move { h.describe_tensor(s, m).await }, json),
+            route(
+                any,
+                "DescribeTensor",
+                |service, sender, message| async move { predict::describe_tensor(&service, sender, message).await }, json,
+            ),
         )
         .route(
             "/v1/savings",
-            route(any, "GetSavings", |h, s, m| async move { h.get_savings(s, m).await }, json),
+            route(
+                any,
+                "GetSavings",
+                |service, sender, message| async move { savings::get_savings(&service, sender, message).await }, json,
+            ),
         )
-        .route("/v1/audit", route(any, "ListAudit", |h, s, m| async move { h.list_audit(s, m).await }, json))
+        .route(
+            "/v1/audit",
+            route(
+                any,
+                "ListAudit",
+                |service, sender, message| async move { audit::list_audit(&service, sender, message).await }, json,
+            ),
+        )
         .route(
             "/v1/models",
-            route(any, "ListModels", |h, s, m| async move { h.list_models(s, m).await }, json),
+            route(
+                any,
+                "ListModels",
+                |service, sender, message| async move { admin::list_models(&service, sender, message).await }, json,
+            ),
         )
         .route(
             "/v1/models/add",
-            route(post, "AddModel", |h, s, m| async move { h.add_model(s, m).await }, json),
+            route(
+                post,
+                "AddModel",
+                |service, sender, message| async move { admin::add_model(&service, sender, message).await }, json,
+            ),
         )
         .route(
             "/v1/models/canary",
-            route(post, "SetCanary", |h, s, m| async move { h.set_canary(s, m).await }, json),
+            route(
+                post,
+                "SetCanary",
+                |service, sender, message| async move { admin::set_canary(&service, sender, message).await }, json,
+            ),
         )
         .route(
             "/v1/models/promote",
-            route(post, "PromoteModel", |h, s, m| async move { h.promote_model(s, m).await }, json),
+            route(
+                post,
+                "PromoteModel",
+                |service, sender, message| async move { admin::promote_model(&service, sender, message).await }, json,
+            ),
         )
         .route(
             "/v1/models/rollback",
-            route(post, "RollBackModel", |h, s, m| async move { h.roll_back_model(s, m).await }, json),
+            route(
+                post,
+                "RollBackModel",
+                |service, sender, message| async move { admin::roll_back_model(&service, sender, message).await }, json,
+            ),
         )
         .route(
             "/v1/models/remove",
-            route(post, "RemoveModel", |h, s, m| async move { h.remove_model(s, m).await }, json),
+            route(
+                post,
+                "RemoveModel",
+                |service, sender, message| async move { admin::remove_model(&service, sender, message).await }, json,
+            ),
         )
-        .route("/v1/backup", route(post, "Backup", |h, s, m| async move { h.backup(s, m).await }, file))
+        .route(
+            "/v1/backup",
+            route(
+                post,
+                "Backup",
+                |service, sender, message| async move { admin::backup(&service, sender, message).await }, file,
+            ),
+        )
         .route("/", get(super::status::overview))
         .route("/namespaces/{name}", get(super::status::namespace))
         .route("/metrics", get(metrics))
-        .route("/healthz", get(move |State(handle): State<Handle>| async move { probe(dead(&handle)) }))
-        .route("/readyz", get(|State(handle): State<Handle>| async move { probe(handle.unready()) }))
+        .route("/healthz", get(move |State(service): State<Service>| async move { probe(dead(&service)) }))
+        .route("/readyz", get(|State(service): State<Service>| async move { probe(service.why_not_ready()) }))
         .fallback(|| async {
             http_error(Status::not_found("there is no such route; forecasts are at POST /v1/predict"))
         })
-        .with_state(handle.clone())
+        .with_state(service.clone())
 }

@@ -5,20 +5,21 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use tonic::Status;
 
-use super::http_error;
-use crate::access::{Right, Sender};
-use crate::{Handle, pages};
+use super::http_error::http_error;
+use crate::access::{RequestSender, Right};
+use crate::pages;
+use crate::service::Service;
 
 const RECORDS: usize = 20;
 
 async fn respond(
-    handle: &Handle,
-    sender: &Sender,
+    service: &Service,
+    sender: &RequestSender,
     right: Right<'_>,
     draw: impl FnOnce() -> Option<String> + Send + 'static,
 ) -> Response {
-    let page = handle.measured("StatusPage", async {
-        handle.limit(&handle.authorize(sender, right).await?)?;
+    let page = service.metrics.measured("StatusPage", async {
+        service.limit(&service.authorize(sender, right).await?)?;
         let drawn = tokio::task::spawn_blocking(draw)
             .await
             .map_err(|_| Status::internal("the page cannot be drawn"))?;
@@ -41,15 +42,20 @@ async fn respond(
     }
 }
 
-pub async fn overview(State(handle): State<Handle>, sender: Sender) -> Response {
-    let snapshot = handle.snapshot();
-    let now = handle.now(&snapshot);
-    respond(&handle, &sender, Right::ReadAll, move || Some(pages::overview(&snapshot, now))).await
+pub async fn overview(State(service): State<Service>, sender: RequestSender) -> Response {
+    let snapshot = service.state.snapshot();
+    let now = service.state.now(&snapshot);
+    respond(&service, &sender, Right::ReadAll, move || Some(pages::overview(&snapshot, now))).await
 }
 
-pub async fn namespace(State(handle): State<Handle>, sender: Sender, Path(name): Path<String>) -> Response {
-    let (snapshot, records) = (handle.snapshot(), handle.log.lock().newest(Some(&name), u128::MAX, RECORDS));
-    let (now, shown) = (handle.now(&snapshot), name.clone());
-    respond(&handle, &sender, Right::Read(&name), move || pages::namespace(&snapshot, &shown, now, &records))
+pub async fn namespace(
+    State(service): State<Service>,
+    sender: RequestSender,
+    Path(name): Path<String>,
+) -> Response {
+    let snapshot = service.state.snapshot();
+    let records = service.state.audit_entries(Some(&name), u128::MAX, RECORDS);
+    let (now, shown) = (service.state.now(&snapshot), name.clone());
+    respond(&service, &sender, Right::Read(&name), move || pages::namespace(&snapshot, &shown, now, &records))
         .await
 }

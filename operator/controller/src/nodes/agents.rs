@@ -130,7 +130,7 @@ impl AgentService for AgentReports {
         })?;
         let agents = self.clone();
         let token = Arc::<str>::from(token);
-        let stopping = self.context.predictor.stopped();
+        let stopping = self.context.service.stopped();
         let answers = request.into_inner().take_until(stopping).then(move |report| {
             let agents = agents.clone();
             let token = token.clone();

@@ -98,14 +98,14 @@ fn outcome(resize: &PodResize, result: kube::Result<()>) -> Option<(ResizeOutcom
     Some((outcome, Note::normal("Resized", message)))
 }
 
-pub(super) async fn run(context: Context, shared: Arc<SharedNodeState>) {
+pub async fn run(context: Context, shared: Arc<SharedNodeState>) {
     // Both maps are keyed by the Pod's UID.
     let mut resized_at = HashMap::<String, i64>::new();
     let mut failed_at = HashMap::<String, i64>::new();
     loop {
         tokio::time::sleep(context.settings.sample_interval.min(LONGEST_INTERVAL)).await;
         let Some(term) = context.writable() else { continue };
-        let snapshot = context.predictor.snapshot();
+        let snapshot = context.state.snapshot();
         let usage = context.usage.borrow().clone();
         let now = tidemark_cluster::now();
         resized_at.retain(|_, at| now - *at < REMEMBERED_SECONDS);

@@ -7,7 +7,7 @@ use tidemark_cluster::index::Index;
 use tidemark_cluster::names::{TAINT_CRITICAL, TAINT_HOT};
 use tidemark_features::GIB;
 use tidemark_policy::node::Load;
-use tidemark_predictor::Snapshot;
+use tidemark_state::Snapshot;
 
 use super::measurements::{NodeMeasurement, NodeMeasurements, PodMeasurement};
 use super::planner::{NodePlanner, NodeWrites};

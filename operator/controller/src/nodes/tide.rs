@@ -14,7 +14,7 @@ use tidemark_policy::node::tide::{self, TideContainer, TideForecast};
 use tidemark_policy::pod::{Container, PodResources, Role};
 use tidemark_policy::ratio::{HIGHEST_CAPS, Reason};
 use tidemark_policy::shrink::Record;
-use tidemark_predictor::Snapshot;
+use tidemark_state::Snapshot;
 
 use super::view::PodRef;
 use crate::usage::Measurement;

@@ -13,7 +13,7 @@ use tidemark_policy::node::facts::{NodeFacts, NodePolicyFacts, ReliefSettings};
 use tidemark_policy::node::heat::{Level, NodeHeat};
 use tidemark_policy::node::relief::{EvictionCandidate, SpareReason};
 use tidemark_policy::node::{Load, Rank, load, steering};
-use tidemark_predictor::Snapshot;
+use tidemark_state::Snapshot;
 
 use super::measurements::{self, MeasuredNode, NodeMeasurements};
 use crate::usage::Measurement;

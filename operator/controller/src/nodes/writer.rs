@@ -15,7 +15,7 @@ use tidemark_cluster::slim::Name;
 use tidemark_cluster::write::{self, PodId, as_tidemark};
 use tidemark_cluster::{describe, has_code};
 use tidemark_policy::node::relief::SpareReason;
-use tidemark_predictor::audit::Record;
+use tidemark_state::audit::AuditEntry;
 
 use super::metrics::NodeMetrics;
 use super::planner::NodeWrites;
@@ -171,7 +171,7 @@ impl NodeWriter {
 
     /// Reports an eviction that was made or proposed. It also goes to the audit log and to the workload.
     fn report_done(&self, eviction: &Eviction, outcome: &'static str, note: Note) {
-        self.context.predictor.audit(Record::new(&eviction.namespace, TIDEMARK, &note.reason, &note.message));
+        self.context.state.audit(AuditEntry::new(&eviction.namespace, TIDEMARK, &note.reason, &note.message));
         if let Some(workload) = &eviction.workload {
             self.context.events.publish(workload.clone(), note.clone());
         }

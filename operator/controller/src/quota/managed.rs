@@ -13,8 +13,8 @@ use tidemark_policy::quota::{self, AdminEdit, ForecastInputs, Inputs, QuotaLimit
 use super::original::OriginalHard;
 use super::state::{PacedQuota, PersistedQuotaState, QuotaTarget};
 use super::version::Unreadable;
-use crate::overrides::{Hold, Override, Signer};
 use crate::totals::NamespaceTotals;
+use tidemark_cluster::overrides::{Hold, Override, Signer};
 
 /// Why no quota can be decided for a namespace.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

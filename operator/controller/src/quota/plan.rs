@@ -8,6 +8,7 @@ use tidemark_cluster::index::Forecast;
 use tidemark_cluster::slim::Name;
 use tidemark_features::{PerResource, Quantity, Resource};
 use tidemark_policy::quota::{PlannedQuota, Reason};
+use tidemark_state::decisions::Explanation;
 
 use super::steps::Step;
 use crate::totals::NamespaceTotals;
@@ -57,7 +58,7 @@ pub struct NamespacePlan {
     pub mode: Mode,
     pub decisions: Decisions,
     /// What a new Pod's requests may be divided by, and why.
-    pub ratios: PerResource<(f64, tidemark_predictor::Reason)>,
+    pub ratios: PerResource<(f64, Explanation)>,
     pub totals: Arc<NamespaceTotals>,
     /// `None` once no policy selects the namespace.
     pub status: Option<Arc<QuotaForecastStatus>>,

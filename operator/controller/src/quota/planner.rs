@@ -14,7 +14,7 @@ use tidemark_features::{PerResource, Quantity, Resource, Slot};
 use tidemark_policy::grant::Source;
 use tidemark_policy::quota::{self, ClusterCapacity, ForecastInputs, Participant, StatedBudget};
 use tidemark_policy::ratio;
-use tidemark_predictor::Reason;
+use tidemark_state::decisions::Explanation;
 
 use super::managed::{GovernedNamespace, ManagedQuota, Undecidable};
 use super::plan::{Decisions, NamespacePlan, Plan, QuotaDecision};
@@ -23,9 +23,9 @@ use super::status::{self, StatusInputs};
 use super::steps::{self, Step};
 use super::{enforce, stored_state};
 use crate::eligibility::CachedSplit;
-use crate::overrides::Signer;
 use crate::totals::{NamespaceTotals, Totals};
 use crate::usage::Measurement;
+use tidemark_cluster::overrides::Signer;
 
 /// A namespace that does not change is counted again this often, since Pods age.
 const RECOUNT_SECONDS: i64 = 5;
@@ -278,7 +278,7 @@ fn ratios(
     now: i64,
     namespace: &Namespace,
     applied: &AppliedPolicy,
-) -> PerResource<(f64, Reason)> {
+) -> PerResource<(f64, Explanation)> {
     let learned = applied.forecast.ratio;
     let offered = PerResource::from_fn(|resource| learned[resource].ratio);
     let grants = grants(index, now, &applied.policy, namespace, &Landing::default(), offered);
@@ -287,7 +287,7 @@ fn ratios(
         if grant.source == Source::Learned || !applied.policy.spec.oversell.enabled {
             (learned[resource].ratio, learned[resource].reason.into())
         } else {
-            (grant.ratio, Reason { code: "Pinned".into(), text: grant.to_string() })
+            (grant.ratio, Explanation { code: "Pinned".into(), text: grant.to_string() })
         }
     })
 }

@@ -7,14 +7,14 @@ use tidemark_cluster::events::{Note, Subject};
 use tidemark_cluster::names::TIDEMARK;
 use tidemark_cluster::slim::{Owner, Quota};
 use tidemark_policy::pod::Stated;
-use tidemark_predictor::audit::Record;
+use tidemark_state::audit::AuditEntry;
 
 use super::forecast;
 use super::plan::NamespacePlan;
 use super::steps::{ChangeKind, Step};
 use super::wake::wake;
 use crate::context::Context;
-use crate::edits;
+use tidemark_cluster::edits;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{action}: {cause}")]
@@ -63,7 +63,7 @@ impl FencedClient {
             result = self.wake_all(namespace, woken).await;
         }
         for note in &notes {
-            self.context.predictor.audit(Record::new(namespace, TIDEMARK, &note.reason, &note.message));
+            self.context.state.audit(AuditEntry::new(namespace, TIDEMARK, &note.reason, &note.message));
         }
         if planned.status.is_some() && !notes.is_empty() {
             self.tell(namespace, &self.forecast_uid(namespace, planned).await?, notes);
@@ -137,7 +137,7 @@ impl FencedClient {
             message: message.into(),
             ..EditStatus::default()
         };
-        let recorded = edits::record(&self.context, namespace, EditOutcome::Reverted, edit);
+        let recorded = edits::record(&self.context.client, namespace, EditOutcome::Reverted, edit);
         if let Err(error) = self.write("recording a rollback", recorded).await {
             tracing::warn!(namespace, "{error}");
         }

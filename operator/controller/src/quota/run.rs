@@ -62,7 +62,7 @@ fn make_plan(
     writer: &Writer,
     allocatable: &mut RecentAllocatable,
 ) -> Plan {
-    let snapshot = context.predictor.snapshot();
+    let snapshot = context.state.snapshot();
     let usage = context.usage.borrow().clone();
     let now = tidemark_cluster::now();
     let allocatable = allocatable.note(&context.index.read(), now);

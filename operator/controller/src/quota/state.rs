@@ -6,7 +6,7 @@ use tidemark_policy::pod::Stated;
 use tidemark_policy::quota;
 
 use super::original::OriginalHard;
-use crate::overrides::Hold;
+use tidemark_cluster::overrides::Hold;
 
 /// The ResourceQuota that a namespace's decisions are about.
 #[derive(Clone, Debug, PartialEq)]

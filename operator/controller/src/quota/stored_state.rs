@@ -11,7 +11,7 @@ use tidemark_policy::quota;
 use super::original::StoredOriginalHard;
 use super::state::{NewerState, PacedQuota, PersistedQuotaState, QuotaTarget};
 use super::version::{self, Unreadable};
-use crate::overrides::Hold;
+use tidemark_cluster::overrides::Hold;
 
 const VERSION: u32 = 1;
 

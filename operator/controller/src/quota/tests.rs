@@ -19,9 +19,9 @@ use super::plan::{NamespacePlan, Plan};
 use super::planner::{ForecastSummary, PlanInputs, Planner};
 use super::steps::{ChangeKind, Step};
 use crate::fixtures::*;
-use crate::overrides::{Hold, Override, Signer};
 use crate::totals::Totals;
 use crate::usage::Measurement;
+use tidemark_cluster::overrides::{Hold, Override, Signer};
 
 /// A planner, and an API server that does what each plan says.
 struct Bench {

@@ -13,9 +13,9 @@ use tidemark_features::{DAY, GIB, PerResource, Quantity, Resource};
 use tidemark_simulator::{ClusterSetup, Demand, QuotaTerms, RecordedTenant, Scenario, Workload, record};
 
 use crate::fixtures::*;
-use crate::overrides::Signer;
 use crate::quota::planner::{ForecastSummary, PlanInputs, Planner};
 use crate::usage::Measurement;
+use tidemark_cluster::overrides::Signer;
 
 const TENANTS: [&str; 3] = ["blog", "idle", "shop"];
 /// No tenant has more Pods than this.

@@ -1,2 +1,0 @@
-mod alerts;
-mod properties;

@@ -1,0 +1,139 @@
+//! An admin's accepted edit of a managed quota, and what admission must know to judge one.
+//!
+//! The webhook puts a signed [`Override`] in the annotation [`OVERRIDE`] of the edit itself, so the
+//! controller never sees the new value without it. A tenant can write the annotation, but not its signature.
+
+use crate::crd::Mode;
+use crate::index::Index;
+#[cfg(doc)]
+use crate::names::OVERRIDE;
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use ring::hmac;
+use serde::{Deserialize, Serialize};
+use tidemark_features::PerResource;
+use tidemark_policy::pod::Stated;
+
+const VERSION: &str = "v1";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hold {
+    /// Cores or bytes.
+    pub amount: f64,
+    /// A pin is the quota, whatever `max` and the budget say. Otherwise this is a floor.
+    pub pin: bool,
+    /// Unix seconds.
+    pub until: i64,
+}
+
+/// The controller keeps the newest one that it has seen, so removing the annotation ends nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Override {
+    /// Unix milliseconds.
+    pub issued: i64,
+    /// The editor's user name.
+    pub by: String,
+    /// A resource with `None` keeps the hold that it has. One that has expired ends it.
+    pub holds: PerResource<Option<Hold>>,
+}
+
+/// The JSON of an annotation of version `v1`.
+#[derive(Serialize, Deserialize)]
+struct StoredOverride {
+    issued: i64,
+    by: String,
+    holds: PerResource<Option<StoredHold>>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct StoredHold {
+    amount: f64,
+    pin: bool,
+    until: i64,
+}
+
+/// Signs with a key that only the replicas hold.
+#[derive(Clone, Debug)]
+pub struct Signer(hmac::Key);
+
+impl Signer {
+    pub fn new(key: &[u8]) -> Self {
+        Self(hmac::Key::new(hmac::HMAC_SHA256, key))
+    }
+
+    /// A signature of `text` that holds only for `scope`, such as a namespace's UID.
+    pub fn sign(&self, scope: &str, text: &str) -> String {
+        URL_SAFE_NO_PAD.encode(hmac::sign(&self.0, format!("{scope}\n{text}").as_bytes()))
+    }
+
+    pub fn verify(&self, scope: &str, text: &str, signature: &str) -> bool {
+        let signature = URL_SAFE_NO_PAD.decode(signature).unwrap_or_default();
+        hmac::verify(&self.0, format!("{scope}\n{text}").as_bytes(), &signature).is_ok()
+    }
+}
+
+impl Override {
+    /// The value for the annotation [`OVERRIDE`].
+    pub fn signed(&self, signer: &Signer, namespace_uid: &str) -> String {
+        let holds = PerResource::from_fn(|resource| {
+            self.holds[resource].map(|Hold { amount, pin, until }| StoredHold { amount, pin, until })
+        });
+        let stored = StoredOverride { issued: self.issued, by: self.by.clone(), holds };
+        let json = serde_json::to_string(&stored).unwrap_or_default();
+        format!("{VERSION} {} {json}", signer.sign(namespace_uid, &json))
+    }
+
+    /// `None` unless this installation signed it for this namespace.
+    pub fn verified(annotation: &str, signer: &Signer, namespace_uid: &str) -> Option<Self> {
+        let (signature, json) = annotation.strip_prefix(VERSION)?.strip_prefix(' ')?.split_once(' ')?;
+        if !signer.verify(namespace_uid, json, signature) {
+            return None;
+        }
+        let stored: StoredOverride = serde_json::from_str(json).ok()?;
+        let holds = PerResource::from_fn(|resource| {
+            stored.holds[resource].map(|StoredHold { amount, pin, until }| Hold { amount, pin, until })
+        });
+        Some(Self { issued: stored.issued, by: stored.by, holds })
+    }
+}
+
+/// A quota that Tidemark enforces, as the leader last published it. Every replica can read this.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Managed {
+    pub name: String,
+    /// `None` for a resource that is left alone, as is its safe limit.
+    pub quota: Stated,
+    pub safe_limit: Stated,
+}
+
+impl Managed {
+    pub fn of(index: &Index, namespace: &str) -> Option<Self> {
+        let policy = index.policy_for(namespace)?;
+        let status = index.namespace(namespace)?.decided()?;
+        let enforced = [index.mode(policy.spec.mode), status.mode] == [Mode::Enforce; 2];
+        let parse = |text: &Option<String>| text.as_deref()?.parse().ok();
+        Some(Self {
+            name: status.resource_quota.clone().filter(|_| enforced && policy.spec.quota.is_some())?,
+            quota: Stated::from_fn(|resource| parse(&status.of(resource).quota)),
+            safe_limit: Stated::from_fn(|resource| parse(&status.of(resource).safe_limit)),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_override_holds_only_unchanged_and_where_it_was_sealed() {
+        let cpu = Some(Hold { amount: 4.0, pin: false, until: 9 });
+        let edit = Override { issued: 1, by: "ann lee".into(), holds: PerResource { cpu, memory: None } };
+        let signer = Signer::new(b"ours");
+        let text = edit.signed(&signer, "shop");
+        assert_eq!(Override::verified(&text, &signer, "shop"), Some(edit));
+        assert_eq!(Override::verified(&text, &signer, "blog"), None);
+        assert_eq!(Override::verified(&text, &Signer::new(b"theirs"), "shop"), None);
+        assert_eq!(Override::verified(&text.replace("4.0", "40.0"), &signer, "shop"), None);
+        assert_eq!(Override::verified("v1", &signer, "shop"), None);
+    }
+}

@@ -1,0 +1,11 @@
+//! The calls, whichever way they came. Each validates, then checks rights, then meets the rate limit.
+
+pub mod admin;
+pub mod answer;
+pub mod audit;
+pub mod errors;
+pub mod observe;
+pub mod predict;
+pub mod savings;
+pub mod tensor;
+pub mod watch;

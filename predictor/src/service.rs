@@ -1,0 +1,141 @@
+//! What all calls share.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use tidemark_state::StateHandle;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use crate::access::{Access, RequestSender, Right, Session};
+use crate::api::answer::{FromSnapshot, Inference};
+use crate::api::errors::rate_limited;
+use crate::clock::Clock;
+use crate::metrics::ServiceMetrics;
+use crate::overload::breaker::Breakers;
+use crate::overload::cache::AnswerCaches;
+use crate::overload::limiter::Limiter;
+use crate::overload::streams::OpenStreams;
+
+pub const DEFAULT_RATE_LIMIT: u32 = 1200;
+
+#[derive(Clone)]
+pub struct ServiceConfig {
+    /// Calls a second, over all replicas. 0 is no limit.
+    pub rate_limit: u32,
+    /// Without this, everyone may do everything.
+    pub access: Option<Arc<dyn Access>>,
+    pub clock: Clock,
+    pub inference: Arc<dyn Inference>,
+}
+
+impl Default for ServiceConfig {
+    fn default() -> Self {
+        Self {
+            rate_limit: DEFAULT_RATE_LIMIT,
+            access: None,
+            clock: Clock::Real(Instant::now()),
+            inference: Arc::new(FromSnapshot),
+        }
+    }
+}
+
+pub struct ServiceParts {
+    pub state: StateHandle,
+    pub metrics: ServiceMetrics,
+    pub(crate) config: ServiceConfig,
+    pub(crate) limiter: Limiter,
+    pub(crate) breakers: Breakers,
+    pub(crate) caches: AnswerCaches,
+    pub(crate) streams: OpenStreams,
+    /// One backup runs at a time.
+    pub(crate) backup_turn: Arc<Semaphore>,
+    pub(crate) stopping: CancellationToken,
+    is_ready: AtomicBool,
+}
+
+/// Clones share everything.
+#[derive(Clone)]
+pub struct Service(Arc<ServiceParts>);
+
+impl Deref for Service {
+    type Target = ServiceParts;
+
+    fn deref(&self) -> &ServiceParts {
+        &self.0
+    }
+}
+
+impl Service {
+    /// A service that is ready.
+    pub fn new(state: StateHandle, config: ServiceConfig) -> Self {
+        Self(Arc::new(ServiceParts {
+            metrics: ServiceMetrics::new(state.metrics()),
+            state,
+            limiter: Limiter::new(config.rate_limit, config.clock.clone()),
+            breakers: Breakers::new(config.clock.clone()),
+            caches: AnswerCaches::default(),
+            streams: OpenStreams::default(),
+            backup_turn: Arc::new(Semaphore::new(1)),
+            stopping: CancellationToken::new(),
+            is_ready: AtomicBool::new(true),
+            config,
+        }))
+    }
+
+    pub async fn authenticate(&self, sender: &RequestSender) -> Result<Session, Status> {
+        Session::open(self.config.access.as_ref(), sender).await
+    }
+
+    pub async fn authorize(&self, sender: &RequestSender, right: Right<'_>) -> Result<Session, Status> {
+        let session = self.authenticate(sender).await?;
+        session.require(right).await?;
+        Ok(session)
+    }
+
+    /// Counts a call against the caller's share of the rate limit.
+    pub fn limit(&self, session: &Session) -> Result<(), Status> {
+        self.take_turn(session).map_err(rate_limited)
+    }
+
+    /// As [`Self::limit`], but a refusal says only how long to wait.
+    pub(crate) fn take_turn(&self, session: &Session) -> Result<(), Duration> {
+        let turn = self.limiter.take(session.key);
+        if turn.is_err() {
+            self.metrics.rate_limited.inc();
+        }
+        turn
+    }
+
+    /// Says among how many replicas the rate limit is divided.
+    pub fn set_replicas(&self, replicas: u32) {
+        self.limiter.divide_among(replicas);
+    }
+
+    pub fn set_ready(&self, ready: bool) {
+        self.is_ready.store(ready, Ordering::SeqCst);
+    }
+
+    /// Why calls should go to another replica, if they should.
+    pub fn why_not_ready(&self) -> Option<&'static str> {
+        if self.stopping.is_cancelled() {
+            Some("stopping")
+        } else if self.state.has_learner_stopped() {
+            Some("the learner has stopped")
+        } else if !self.is_ready.load(Ordering::SeqCst) {
+            Some("starting")
+        } else if !self.state.is_leader() && !self.state.has_synced() {
+            Some("waiting for the leader's model")
+        } else {
+            None
+        }
+    }
+
+    /// Ends when the service begins to stop.
+    pub fn stopped(&self) -> impl Future<Output = ()> + use<> {
+        self.stopping.clone().cancelled_owned()
+    }
+}

@@ -1,0 +1,129 @@
+//! A week of one resource of one namespace by the hour, and its last decisions. This is only ever shown:
+//! no forecast or decision rests on it.
+
+use std::collections::VecDeque;
+
+use tidemark_features::{HOUR, Ring, Slot, WEEK, narrow};
+
+pub const CHART_HOURS: i64 = WEEK / HOUR;
+const MAX_DECISIONS: usize = 8;
+/// A ratio creeps, and only a step of this size is worth a line on the page.
+const NOTABLE_RATIO_STEP: f64 = 0.05;
+/// A miss of a bound of zero would be infinitely large.
+const LARGEST_ERROR: f64 = 1e6;
+
+/// The upper half of an `f32`: enough digits for a chart, at half the memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Coarse(pub(crate) u16);
+
+impl Default for Coarse {
+    fn default() -> Self {
+        Self::UNKNOWN
+    }
+}
+
+impl Coarse {
+    pub(crate) const UNKNOWN: Self = Self(0x7fc0);
+
+    pub fn get(self) -> Option<f64> {
+        Some(f64::from(f32::from_bits(u32::from(self.0) << 16))).filter(|value| !value.is_nan())
+    }
+
+    fn raise(&mut self, value: Option<f64>) {
+        if let Some(value) = value.filter(|value| value.is_finite() && Some(*value) > self.get()) {
+            *self = Self(((value as f32).to_bits().saturating_add(0x8000) >> 16) as u16);
+        }
+    }
+}
+
+/// The highest value of each kind in one hour.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ChartHour {
+    pub usage: Coarse,
+    pub declared: Coarse,
+    pub bound: Coarse,
+    pub quota: Coarse,
+    pub error: Coarse,
+}
+
+/// The reasons are their codes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PastDecision {
+    pub slot: Slot,
+    pub quota: f64,
+    pub ratio: f64,
+    pub quota_reason: Box<str>,
+    pub ratio_reason: Box<str>,
+}
+
+/// The figures of one closed slot.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ChartPoint {
+    pub usage: Option<f64>,
+    pub declared: Option<f64>,
+    pub bound: Option<f64>,
+    pub quota: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ChartHistory {
+    pub(crate) last_hour: i64,
+    /// The hours up to `last_hour`, oldest first.
+    pub(crate) hours: VecDeque<ChartHour>,
+    pub(crate) recent_bounds: Ring<{ HOUR as usize + 1 }>,
+    /// By how much the newest usage passed the lowest bound that spoke of it, as a share of that bound.
+    pub newest_error: Option<f64>,
+    /// The last decisions, oldest first.
+    pub decisions: VecDeque<PastDecision>,
+}
+
+impl ChartHistory {
+    pub(crate) fn record(&mut self, slot: Slot, point: ChartPoint) {
+        let new_hours =
+            if self.hours.is_empty() { 1 } else { (slot.hour() - self.last_hour).min(CHART_HOURS) };
+        for _ in 0..new_hours {
+            if self.hours.len() >= CHART_HOURS as usize {
+                self.hours.pop_front();
+            }
+            self.hours.reserve_exact(1);
+            self.hours.push_back(ChartHour::default());
+        }
+        self.last_hour = slot.hour();
+
+        let lowest_bound =
+            self.recent_bounds.values(slot.0 - HOUR..=slot.0 - 1).reduce(f32::min).map(f64::from);
+        self.newest_error = point.usage.zip(lowest_bound).map(|(usage, bound)| {
+            if usage == bound { 0.0 } else { ((usage - bound) / bound).min(LARGEST_ERROR) }
+        });
+        if let Some(bound) = point.bound.filter(|_| point.usage.is_some()) {
+            self.recent_bounds.raise(slot.0, narrow(bound));
+        }
+        if let Some(hour) = self.hours.back_mut() {
+            hour.usage.raise(point.usage);
+            hour.declared.raise(point.declared);
+            hour.bound.raise(point.bound);
+            hour.quota.raise(Some(point.quota));
+            hour.error.raise(self.newest_error);
+        }
+    }
+
+    /// Whether a decision differs enough from the last one to be kept.
+    pub(crate) fn is_notable(&self, quota: f64, ratio: f64) -> bool {
+        self.decisions
+            .back()
+            .is_none_or(|last| last.quota != quota || (last.ratio - ratio).abs() >= NOTABLE_RATIO_STEP)
+    }
+
+    pub(crate) fn add_decision(&mut self, decision: PastDecision) {
+        if self.decisions.len() >= MAX_DECISIONS {
+            self.decisions.pop_front();
+        }
+        self.decisions.push_back(decision);
+    }
+
+    /// Each hour with its first slot, oldest first.
+    pub fn hours(&self) -> impl Iterator<Item = (Slot, &ChartHour)> {
+        let first_hour = self.last_hour + 1 - self.hours.len() as i64;
+        (first_hour..).map(|hour| Slot(hour * HOUR)).zip(&self.hours)
+    }
+}

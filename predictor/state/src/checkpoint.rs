@@ -1,0 +1,122 @@
+//! The state as bytes: a record for the cluster, and then one for each namespace.
+//!
+//! A section that cannot be read costs only what it held. It is kept as it is, and written after the
+//! others, so that a release which can read it finds it again. Only the shared models are needed for all
+//! the rest, so without them the checkpoint is refused.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use prost::Message;
+use tidemark_engine::{Engine, SharedModels, Tenant};
+use tidemark_storage::Unreadable;
+use tidemark_storage::records::{self, Record, Section, names};
+
+use crate::sections::{ClusterSection, ClusterSections, NamespaceSection, NamespaceSections};
+use crate::state::{LearnedState, Origin};
+use crate::stored::convert::Stored;
+
+pub fn encode(state: &LearnedState, output: &mut dyn Write) -> io::Result<()> {
+    let shared = records::SharedModels {
+        born: state.origin.born,
+        restored: state.origin.restored,
+        sequence: state.sequence,
+        ..state.engine.shared().to_record()
+    };
+    let mut sections = vec![Section::new(names::SHARED_MODELS, &shared)];
+    sections.extend(state.cluster.all().iter().map(ClusterSection::to_stored));
+    sections.extend_from_slice(&state.cluster.unreadable);
+    output.write_all(&Record { namespace: String::new(), sections }.encode_length_delimited_to_vec())?;
+
+    for tenant in state.engine.tenants() {
+        let mut sections = vec![tenant.to_section(names::NAMESPACE_MODEL)];
+        if let Some(others) = state.namespaces.get(tenant.name()) {
+            sections.extend(others.all().iter().map(NamespaceSection::to_stored));
+            sections.extend_from_slice(&others.unreadable);
+        }
+        let record = Record { namespace: tenant.name().to_string(), sections };
+        output.write_all(&record.encode_length_delimited_to_vec())?;
+    }
+    Ok(())
+}
+
+pub fn to_bytes(state: &LearnedState) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    encode(state, &mut bytes)?;
+    Ok(bytes)
+}
+
+pub fn decode(mut bytes: &[u8]) -> io::Result<LearnedState> {
+    let cluster = Record::decode_length_delimited(&mut bytes)?;
+    let (shared, cluster) = decode_cluster(cluster.sections)?;
+    let origin = Origin { born: shared.born, restored: shared.restored };
+    let sequence = shared.sequence;
+    let model_count = shared.models.len();
+
+    let mut namespaces = BTreeMap::new();
+    let mut engine = Engine::from_shared(SharedModels::from_record(shared));
+    while !bytes.is_empty() {
+        let record = Record::decode_length_delimited(&mut bytes)?;
+        let name: Arc<str> = record.namespace.into();
+        let (tenant, sections) = decode_namespace(&name, record.sections);
+        engine.insert(tenant.unwrap_or_else(|| Tenant::new(name.clone(), model_count)));
+        if sections != NamespaceSections::default() {
+            namespaces.insert(name, Arc::new(sections));
+        }
+    }
+    Ok(LearnedState { engine, namespaces, cluster: Arc::new(cluster), origin, sequence })
+}
+
+fn decode_cluster(stored: Vec<Section>) -> Result<(records::SharedModels, ClusterSections), Unreadable> {
+    let mut shared = records::SharedModels::default();
+    let mut sections = ClusterSections::default();
+    for section in stored {
+        if section.name == names::SHARED_MODELS {
+            shared = section.read()?;
+            continue;
+        }
+        match ClusterSection::from_stored(&section) {
+            Ok(readable) => sections.set(readable),
+            Err(why) => keep(&mut sections.unreadable, "", section, &why),
+        }
+    }
+    if shared.models.is_empty() {
+        return Err(Unreadable::Malformed("the checkpoint holds no model".into()));
+    }
+    Ok((shared, sections))
+}
+
+fn decode_namespace(name: &Arc<str>, stored: Vec<Section>) -> (Option<Tenant>, NamespaceSections) {
+    let mut tenant = None;
+    let mut sections = NamespaceSections::default();
+    for section in stored {
+        if section.name == names::NAMESPACE_MODEL {
+            match Tenant::from_section(&section) {
+                Ok(readable) => tenant = Some(Tenant { name: name.clone(), ..readable }),
+                Err(why) => keep(&mut sections.unreadable, name, section, &why),
+            }
+        } else {
+            match NamespaceSection::from_stored(&section) {
+                Ok(readable) => sections.set(readable),
+                Err(why) => keep(&mut sections.unreadable, name, section, &why),
+            }
+        }
+    }
+    (tenant, sections)
+}
+
+fn keep(kept: &mut Vec<Section>, namespace: &str, section: Section, why: &Unreadable) {
+    tracing::debug!(namespace, section = section.name, "a section cannot be read, and is kept: {why}");
+    kept.push(section);
+}
+
+/// How many sections of each name and version could not be read.
+pub fn count_unreadable(state: &LearnedState) -> BTreeMap<(&str, u32), usize> {
+    let of_namespaces = state.namespaces.values().flat_map(|sections| &sections.unreadable);
+    let mut counts = BTreeMap::new();
+    for section in state.cluster.unreadable.iter().chain(of_namespaces) {
+        *counts.entry((section.name.as_str(), section.version)).or_default() += 1;
+    }
+    counts
+}

@@ -1,0 +1,279 @@
+//! Starting and stopping the state's threads, and what the rest of the program can ask of them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+use tidemark_engine::Change;
+use tidemark_features::Slot;
+use tidemark_history::History;
+use tidemark_storage::StoreError;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::audit::{AuditEntry, MAX_ENTRIES};
+use crate::clock::wall_millis;
+use crate::command::{Command, CommandOutcome, Identity, Observed, Sample};
+use crate::disk;
+use crate::error::StateError;
+use crate::job::LearnerJob;
+use crate::leader_link::LeaderLink;
+use crate::learner::{self, Learner};
+use crate::offline::Backup;
+use crate::sections::SectionUpdate;
+use crate::shared::{SharedState, StateConfig, StateMetrics};
+use crate::snapshot::Snapshot;
+use crate::state::LearnedState;
+
+/// This many jobs may wait for the learner. Further senders wait for room.
+const QUEUE: usize = 64;
+const REPLAY_ROWS: usize = 4096;
+const AUDIT_BATCH: usize = 256;
+/// How long a follower waits to see the effect of a command that its leader has carried out.
+const ECHO_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ReplicaRole {
+    /// A replica leads until it is told otherwise.
+    Leader,
+    /// The address is the leader's HOST:PORT for replicas, while there is a leader.
+    Follower { address: Option<String> },
+}
+
+/// Clones share everything.
+#[derive(Clone)]
+pub struct StateHandle {
+    pub(crate) shared: Arc<SharedState>,
+    pub(crate) role: watch::Sender<ReplicaRole>,
+    pub(crate) leader: Arc<ArcSwapOption<LeaderLink>>,
+    /// Whether this replica has led, or has followed a leader.
+    pub(crate) has_synced: Arc<AtomicBool>,
+    jobs: mpsc::Sender<LearnerJob>,
+    unshared_audit_entries: mpsc::Sender<Arc<AuditEntry>>,
+    threads: Arc<Mutex<Vec<JoinHandle<()>>>>,
+}
+
+impl StateHandle {
+    /// Opens the store and starts learning, as a leader. This needs a tokio runtime.
+    pub fn start(config: StateConfig) -> Result<Self, StoreError> {
+        let shared = Arc::new(SharedState {
+            config,
+            snapshot: Default::default(),
+            published: Default::default(),
+            audit_log: Default::default(),
+            metrics: Default::default(),
+            is_saving: Default::default(),
+        });
+        let mut state = LearnedState::new(shared.config.settings, wall_millis());
+        let mut threads = Vec::new();
+        let mut to_disk = None;
+        if let Some(data) = &shared.config.data {
+            let (store, stored_state) = disk::open(data, &shared)?;
+            state = stored_state.unwrap_or(state);
+            let (sender, save_jobs) = std::sync::mpsc::channel();
+            let shared = shared.clone();
+            threads.push(std::thread::spawn(move || disk::run(shared, store, save_jobs)));
+            to_disk = Some(sender);
+        }
+        state.engine.configure(shared.config.settings);
+
+        let (jobs, waiting_jobs) = mpsc::channel(QUEUE);
+        let learner = Learner::new(shared.clone(), state, to_disk);
+        threads.push(std::thread::spawn(move || learner.run(waiting_jobs)));
+        tokio::spawn(learner::tick(jobs.clone(), shared.config.checkpoint_interval));
+
+        let (unshared_audit_entries, waiting_entries) = mpsc::channel(MAX_ENTRIES);
+        let handle = Self {
+            shared,
+            role: watch::Sender::new(ReplicaRole::Leader),
+            leader: Arc::default(),
+            has_synced: Arc::default(),
+            jobs,
+            unshared_audit_entries,
+            threads: Arc::new(Mutex::new(threads)),
+        };
+        tokio::spawn(handle.clone().share_audit_entries(waiting_entries));
+        Ok(handle)
+    }
+
+    /// Writes the last checkpoint, and closes the store.
+    pub async fn stop(&self) -> Result<(), StoreError> {
+        let saved = match self.ask(LearnerJob::Save).await {
+            Ok(saved) => saved.map(drop),
+            // There is no disk, or the learner has stopped already.
+            Err(_) => Ok(()),
+        };
+        self.send(LearnerJob::Stop).await.ok();
+        let threads = std::mem::take(&mut *self.threads.lock());
+        for thread in threads {
+            tokio::task::spawn_blocking(|| thread.join()).await.ok();
+        }
+        saved
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.shared.snapshot.load_full()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.shared.published.subscribe()
+    }
+
+    pub fn metrics(&self) -> &StateMetrics {
+        &self.shared.metrics
+    }
+
+    /// The slot against which usage is stale or not.
+    pub fn now(&self, snapshot: &Snapshot) -> Slot {
+        let wall = Slot::containing(wall_millis());
+        match snapshot.now().filter(|_| !self.shared.config.live) {
+            // One sender's fast clock must not make everyone else's usage old.
+            Some(newest) if (1..=3).contains(&(newest - wall)) => wall,
+            newest => newest.unwrap_or(wall),
+        }
+    }
+
+    pub async fn observe(&self, samples: Vec<Sample>) -> Result<Observed, StateError> {
+        Ok(self.submit(Command::Observe(samples)).await?.observed)
+    }
+
+    /// Learns a history. A namespace takes only the slots after those that it has.
+    pub async fn replay(&self, history: &History) -> Result<Observed, StateError> {
+        let names: Vec<Arc<str>> = history.namespaces().iter().map(|name| name.as_str().into()).collect();
+        let mut rest =
+            history.rows().map(|row| (names[row.namespace].clone(), row.slot, row.reading)).peekable();
+        let mut observed = Observed::default();
+        while rest.peek().is_some() {
+            let rows = rest.by_ref().take(REPLAY_ROWS).collect();
+            observed += self.submit(Command::Replay { rows, last: rest.peek().is_none() }).await?.observed;
+        }
+        Ok(observed)
+    }
+
+    pub async fn identify(&self, identities: Vec<Identity>) -> Result<Observed, StateError> {
+        Ok(self.submit(Command::Identify(identities)).await?.observed)
+    }
+
+    pub async fn forget(&self, namespaces: Vec<Arc<str>>) -> Result<(), StateError> {
+        self.submit(Command::Forget(namespaces)).await.map(drop)
+    }
+
+    pub async fn change_models(&self, change: Change) -> Result<(), StateError> {
+        match self.submit(Command::Change(change)).await?.refused {
+            Some(refusal) => Err(StateError::Refused(refusal)),
+            None => Ok(()),
+        }
+    }
+
+    /// On the leader, makes those of the `updates` that change something. They were worked out from the
+    /// snapshot `based_on`, and are dropped if another replica's state has replaced that one since.
+    pub async fn set_sections(
+        &self,
+        based_on: &Snapshot,
+        mut updates: Vec<SectionUpdate>,
+    ) -> Result<(), StateError> {
+        if !self.is_leader() {
+            return Err(StateError::NotLeading);
+        }
+        updates.retain(|update| based_on.would_change(update));
+        if updates.is_empty() {
+            return Ok(());
+        }
+        let command = Arc::new(Command::SetSections(updates));
+        let replacements = based_on.replacements;
+        self.ask(|reply| LearnerJob::ApplyUnlessReplaced { command, replacements, reply }).await.map(drop)
+    }
+
+    /// This never waits. The entry is in this replica's log at once, and in the others' soon.
+    pub fn audit(&self, entry: AuditEntry) {
+        tracing::info!(
+            namespace = entry.namespace,
+            actor = entry.actor,
+            action = entry.action,
+            detail = entry.detail,
+            "audit"
+        );
+        let entry = Arc::new(entry);
+        self.shared.audit_log.lock().insert(entry.clone());
+        self.unshared_audit_entries.try_send(entry).ok();
+    }
+
+    /// The newest `count` audit entries with an id under `before`, of one namespace or of all.
+    pub fn audit_entries(&self, namespace: Option<&str>, before: u128, count: usize) -> Vec<Arc<AuditEntry>> {
+        self.shared.audit_log.lock().newest(namespace, before, count)
+    }
+
+    pub async fn backup(&self) -> Result<Backup, StateError> {
+        // With a disk that fails, a backup of what is in memory is worth the most.
+        let logs = self.ask(LearnerJob::Save).await.ok().and_then(Result::ok);
+        let state = self.ask(LearnerJob::Copy).await?;
+        let audit_entries = self.shared.audit_log.lock().all();
+        Ok(Backup { state, logs, audit_entries })
+    }
+
+    pub fn set_role(&self, role: ReplicaRole) {
+        let leads = role == ReplicaRole::Leader;
+        let has_changed = self.role.send_if_modified(|old| std::mem::replace(old, role.clone()) != role);
+        if leads {
+            self.has_synced.store(true, Ordering::SeqCst);
+        }
+        if leads && has_changed {
+            // Until now this replica ran by its leader's flags.
+            let handle = self.clone();
+            let configure = Arc::new(Command::Configure(self.shared.config.settings));
+            tokio::spawn(async move { handle.send(LearnerJob::Apply(configure, None)).await });
+        }
+    }
+
+    pub fn is_leader(&self) -> bool {
+        *self.role.borrow() == ReplicaRole::Leader
+    }
+
+    /// Whether this replica has led or followed, and so has the model that the others have.
+    pub fn has_synced(&self) -> bool {
+        self.has_synced.load(Ordering::SeqCst)
+    }
+
+    pub fn has_learner_stopped(&self) -> bool {
+        self.jobs.is_closed()
+    }
+
+    pub(crate) async fn send(&self, job: LearnerJob) -> Result<(), StateError> {
+        self.jobs.send(job).await.map_err(|_| StateError::Stopping)
+    }
+
+    pub(crate) async fn ask<T>(
+        &self,
+        job: impl FnOnce(oneshot::Sender<T>) -> LearnerJob,
+    ) -> Result<T, StateError> {
+        let (reply, answer) = oneshot::channel();
+        self.send(job(reply)).await?;
+        answer.await.map_err(|_| StateError::Stopping)
+    }
+
+    /// Has the leader carry out a command. On return, this replica's snapshot holds its effect.
+    async fn submit(&self, command: Command) -> Result<CommandOutcome, StateError> {
+        if self.is_leader() {
+            return self.ask(|reply| LearnerJob::Apply(Arc::new(command), Some(reply))).await;
+        }
+        let leader = self.leader.load_full().ok_or(StateError::NoLeader)?;
+        let outcome =
+            leader.forward(&command).await.map_err(|error| StateError::LeaderFailed(error.to_string()))?;
+        if !matches!(command, Command::Replay { last: false, .. }) {
+            let mut snapshots = self.subscribe();
+            let caught_up = snapshots.wait_for(|snapshot| snapshot.sequence >= outcome.sequence);
+            tokio::time::timeout(ECHO_TIMEOUT, caught_up).await.ok();
+        }
+        Ok(outcome)
+    }
+
+    /// What fails to get through is not lost: replicas exchange their whole logs when they meet.
+    async fn share_audit_entries(self, mut entries: mpsc::Receiver<Arc<AuditEntry>>) {
+        let mut batch = Vec::new();
+        while entries.recv_many(&mut batch, AUDIT_BATCH).await > 0 {
+            self.submit(Command::Audit(std::mem::take(&mut batch))).await.ok();
+        }
+    }
+}

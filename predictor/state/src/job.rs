@@ -1,0 +1,52 @@
+//! What the learning thread and the disk thread can be asked to do.
+
+use std::sync::Arc;
+
+use tidemark_storage::{Reader, StoreError};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::command::{Command, CommandOutcome};
+use crate::journal::HistoryJournal;
+use crate::state::LearnedState;
+
+/// What a leader sends to a follower.
+#[derive(Clone, Debug)]
+pub enum Replicated {
+    State(Box<LearnedState>),
+    Command(Arc<Command>),
+}
+
+/// Once a checkpoint is written, a reader of the history and the audit log that belong to it.
+pub type Saved = Result<Reader, StoreError>;
+
+/// Each reply is sent once a snapshot holds the job's effect.
+#[derive(Debug)]
+pub enum LearnerJob {
+    Apply(Arc<Command>, Option<oneshot::Sender<CommandOutcome>>),
+    /// Applies a command that was worked out from a snapshot with so many `replacements`. If the state has
+    /// been replaced since, the command would overwrite what it never saw, and is dropped.
+    ApplyUnlessReplaced {
+        command: Arc<Command>,
+        replacements: u64,
+        reply: oneshot::Sender<CommandOutcome>,
+    },
+    /// As a follower, takes over the leader's state.
+    Adopt(Box<LearnedState>, oneshot::Sender<CommandOutcome>),
+    /// As the leader, takes over a follower's state if that is the better one.
+    Consider(Box<LearnedState>, oneshot::Sender<CommandOutcome>),
+    /// Sends a follower the state, and from then on every command.
+    AddFollower(mpsc::Sender<Replicated>),
+    Copy(oneshot::Sender<LearnedState>),
+    /// Writes a checkpoint now. The sender is dropped if there is no disk.
+    Save(oneshot::Sender<Saved>),
+    /// Writes a checkpoint if it is time.
+    Tick,
+    Stop,
+}
+
+#[derive(Debug)]
+pub struct SaveJob {
+    pub state: LearnedState,
+    pub journal: HistoryJournal,
+    pub reply: Option<oneshot::Sender<Saved>>,
+}

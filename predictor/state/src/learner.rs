@@ -1,0 +1,220 @@
+//! The one thread that changes the state.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc as blocking;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{mpsc, oneshot};
+
+use crate::command::{Command, CommandOutcome};
+use crate::job::{LearnerJob, Replicated, SaveJob, Saved};
+use crate::shared::SharedState;
+use crate::state::{LearnedState, StateChanges};
+use crate::{checkpoint, ranking};
+
+/// This many jobs are taken together before a snapshot is published.
+const BATCH: usize = 64;
+
+pub struct Learner {
+    shared: Arc<SharedState>,
+    state: LearnedState,
+    changes: StateChanges,
+    disk: Option<blocking::Sender<SaveJob>>,
+    followers: Vec<mpsc::Sender<Replicated>>,
+    replacements: u64,
+    /// When the last checkpoint was taken. `None` makes the next one due.
+    saved_at: Option<Instant>,
+    is_unsaved: bool,
+    is_unpublished: bool,
+    /// Whether the last command was a part of a history that has more to come.
+    is_replaying: bool,
+    /// The replies that wait for the next snapshot.
+    replies: Vec<(oneshot::Sender<CommandOutcome>, CommandOutcome)>,
+}
+
+impl Learner {
+    /// Publishes the first snapshot.
+    pub fn new(
+        shared: Arc<SharedState>,
+        state: LearnedState,
+        disk: Option<blocking::Sender<SaveJob>>,
+    ) -> Self {
+        let journal = disk.as_ref().map(|_| Default::default());
+        let mut learner = Self {
+            shared,
+            state,
+            changes: StateChanges { everything: true, journal, ..StateChanges::default() },
+            disk,
+            followers: Vec::new(),
+            replacements: 0,
+            saved_at: None,
+            is_unsaved: false,
+            is_unpublished: false,
+            is_replaying: false,
+            replies: Vec::new(),
+        };
+        learner.report_unreadable_sections();
+        learner.publish();
+        learner
+    }
+
+    pub fn run(mut self, mut jobs: mpsc::Receiver<LearnerJob>) {
+        let mut batch = Vec::new();
+        while jobs.blocking_recv_many(&mut batch, BATCH) > 0 {
+            self.is_replaying = false;
+            for job in batch.drain(..) {
+                if self.take(job).is_break() {
+                    return;
+                }
+            }
+            if self.is_unpublished {
+                self.publish();
+            }
+            for (reply, outcome) in self.replies.drain(..) {
+                reply.send(outcome).ok();
+            }
+            if !self.is_replaying {
+                self.save_if_due();
+            }
+        }
+    }
+
+    fn take(&mut self, job: LearnerJob) -> ControlFlow<()> {
+        match job {
+            LearnerJob::Apply(command, reply) => {
+                let outcome = self.apply(&command);
+                if let Some(reply) = reply {
+                    self.replies.push((reply, outcome));
+                }
+            }
+            LearnerJob::ApplyUnlessReplaced { command, replacements, reply } => {
+                let outcome =
+                    if replacements == self.replacements { self.apply(&command) } else { Default::default() };
+                self.replies.push((reply, outcome));
+            }
+            LearnerJob::Adopt(state, reply) => {
+                self.replace(*state);
+                self.replies.push((reply, CommandOutcome::default()));
+            }
+            LearnerJob::Consider(offered, reply) => {
+                self.consider(*offered);
+                self.replies.push((reply, CommandOutcome::default()));
+            }
+            LearnerJob::AddFollower(follower) => {
+                if follower.try_send(Replicated::State(Box::new(self.state.clone()))).is_ok() {
+                    self.followers.push(follower);
+                }
+            }
+            LearnerJob::Copy(reply) => {
+                reply.send(self.state.clone()).ok();
+            }
+            LearnerJob::Save(reply) => self.save(Some(reply)),
+            LearnerJob::Tick => {}
+            LearnerJob::Stop => return ControlFlow::Break(()),
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn apply(&mut self, command: &Arc<Command>) -> CommandOutcome {
+        if let Command::Audit(entries) = &**command {
+            self.shared.audit_log.lock().extend(entries);
+        }
+        // The followers get it first, so that they work on it at the same time.
+        self.replicate(&Replicated::Command(command.clone()));
+        let outcome = self.state.apply(command, &mut self.changes);
+
+        if matches!(**command, Command::Observe(_) | Command::Replay { .. }) {
+            let metrics = &self.shared.metrics;
+            metrics.accepted_samples.inc_by(outcome.observed.accepted.into());
+            metrics.late_samples.inc_by(outcome.observed.late.into());
+            metrics.samples_over_limit.inc_by(outcome.observed.over_limit.into());
+        }
+        if matches!(**command, Command::Change(_) | Command::Replay { last: true, .. }) {
+            self.saved_at = None;
+        }
+        self.is_replaying = matches!(**command, Command::Replay { last: false, .. });
+        self.is_unpublished |= !self.is_replaying;
+        self.is_unsaved = true;
+        outcome
+    }
+
+    fn replace(&mut self, state: LearnedState) {
+        self.state = state;
+        self.replacements += 1;
+        self.changes.everything = true;
+        self.is_unpublished = true;
+        self.is_unsaved = true;
+        self.report_unreadable_sections();
+    }
+
+    /// Several followers may offer their states at once, so the leader compares again.
+    fn consider(&mut self, mut offered: LearnedState) {
+        if !ranking::is_better(&offered, &self.state) {
+            return;
+        }
+        tracing::info!("a follower has the better model, which replaces this replica's");
+        offered.engine.configure(self.shared.config.settings);
+        // It must now rank above the copy that the follower has kept.
+        offered.sequence = offered.sequence.max(self.state.sequence) + 1;
+        self.replace(offered);
+        self.replicate(&Replicated::State(Box::new(self.state.clone())));
+        self.saved_at = None;
+    }
+
+    fn report_unreadable_sections(&self) {
+        let counts = checkpoint::count_unreadable(&self.state);
+        let total = counts.values().sum::<usize>() as i64;
+        if self.shared.metrics.unreadable_sections.set(total) == total {
+            return;
+        }
+        for ((name, version), count) in counts {
+            tracing::warn!(
+                "this tidemark cannot read version {version} of the section `{name}`, in {count} records. \
+                 They are kept as they are, and that part of the state starts afresh"
+            );
+        }
+    }
+
+    fn publish(&mut self) {
+        let next =
+            Arc::new(self.shared.snapshot.load().next(&self.state, &mut self.changes, self.replacements));
+        self.shared.snapshot.store(next.clone());
+        self.shared.published.send_replace(next);
+        self.is_unpublished = false;
+    }
+
+    /// A follower that cannot keep up is dropped, and starts again from the whole state.
+    fn replicate(&mut self, message: &Replicated) {
+        self.followers.retain(|follower| follower.try_send(message.clone()).is_ok());
+    }
+
+    fn save(&mut self, reply: Option<oneshot::Sender<Saved>>) {
+        self.saved_at = Some(Instant::now());
+        self.is_unsaved = false;
+        if let Some(disk) = &self.disk {
+            let journal = self.changes.journal.replace(Default::default()).unwrap_or_default();
+            self.shared.is_saving.store(true, Ordering::SeqCst);
+            disk.send(SaveJob { state: self.state.clone(), journal, reply }).ok();
+        }
+    }
+
+    fn save_if_due(&mut self) {
+        let is_due = self.saved_at.is_none_or(|at| at.elapsed() >= self.shared.config.checkpoint_interval);
+        if is_due && self.is_unsaved && !self.shared.is_saving.load(Ordering::SeqCst) {
+            self.save(None);
+            // Floating point may round differently on another processor, so followers start afresh.
+            if !self.followers.is_empty() {
+                self.replicate(&Replicated::State(Box::new(self.state.clone())));
+            }
+        }
+    }
+}
+
+/// Wakes the learner often enough that a checkpoint is never much later than its interval.
+pub async fn tick(jobs: mpsc::Sender<LearnerJob>, interval: Duration) {
+    while jobs.send(LearnerJob::Tick).await.is_ok() {
+        tokio::time::sleep((interval / 20).clamp(Duration::from_millis(5), Duration::from_secs(1))).await;
+    }
+}

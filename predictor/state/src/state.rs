@@ -1,0 +1,223 @@
+//! All that a checkpoint holds, and what each command does to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use tidemark_engine::{Engine, Refusal, Settings};
+use tidemark_features::{Reading, Resource, Signal, Slot};
+
+use crate::chart::{ChartPoint, PastDecision};
+use crate::command::{Command, CommandOutcome, Identity, Observed, Sample};
+use crate::journal::HistoryJournal;
+use crate::sections::{ClusterSections, NamespaceSection, NamespaceSections, SectionUpdate};
+
+/// What commands have changed since the last snapshot and the last checkpoint.
+#[derive(Debug, Default)]
+pub struct StateChanges {
+    /// The namespaces whose forecast may differ.
+    pub forecasts: BTreeSet<Arc<str>>,
+    /// The namespaces whose sections differ.
+    pub sections: BTreeSet<Arc<str>>,
+    pub everything: bool,
+    /// The history that is not on the disk yet. `None` without a disk.
+    pub journal: Option<HistoryJournal>,
+}
+
+/// Where a state comes from. Times are Unix milliseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    /// When learning began from nothing.
+    pub born: i64,
+    /// When an admin last restored it from a backup.
+    pub restored: Option<i64>,
+}
+
+/// This is cheap to clone: namespaces are shared until they change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LearnedState {
+    pub engine: Engine,
+    pub namespaces: BTreeMap<Arc<str>, Arc<NamespaceSections>>,
+    pub cluster: Arc<ClusterSections>,
+    pub origin: Origin,
+    /// The number of commands applied since learning began.
+    pub sequence: u64,
+}
+
+fn count(observed: &mut Observed, taken: Result<(), Refusal>) {
+    match taken {
+        Ok(()) => observed.accepted += 1,
+        Err(Refusal::Late) => observed.late += 1,
+        Err(Refusal::Full(_)) => observed.over_limit += 1,
+    }
+}
+
+impl LearnedState {
+    pub fn new(settings: Settings, born: i64) -> Self {
+        Self {
+            engine: Engine::new(settings),
+            namespaces: BTreeMap::new(),
+            cluster: Arc::default(),
+            origin: Origin { born, restored: None },
+            sequence: 0,
+        }
+    }
+
+    pub fn apply(&mut self, command: &Command, changes: &mut StateChanges) -> CommandOutcome {
+        let mut outcome = CommandOutcome::default();
+        let round_before = self.engine.round();
+        match command {
+            Command::Observe(samples) => {
+                for sample in samples {
+                    count(&mut outcome.observed, self.observe(sample, changes));
+                }
+            }
+            Command::Replay { rows, .. } => {
+                for (name, slot, reading) in rows {
+                    count(&mut outcome.observed, self.replay(name, *slot, reading, changes));
+                }
+            }
+            Command::Identify(identities) => {
+                for identity in identities {
+                    count(&mut outcome.observed, self.identify(identity, changes));
+                }
+            }
+            Command::Forget(names) => {
+                for name in names {
+                    if self.engine.forget(name) {
+                        self.drop_sections(name, changes);
+                    }
+                }
+            }
+            Command::SetSections(updates) => {
+                for update in updates {
+                    self.set_section(update, changes);
+                }
+            }
+            Command::Change(change) => outcome.refused = self.engine.change(change).err(),
+            Command::Configure(settings) => self.engine.configure(*settings),
+            // The audit log is no part of a checkpoint. The learner adds to it.
+            Command::Audit(_) => {}
+        }
+        // Every forecast reads the shared weights, so that a restart gives the same answers.
+        changes.everything |= self.engine.round() != round_before
+            || matches!(command, Command::Change(_) | Command::Configure(_));
+        self.sequence += 1;
+        outcome.sequence = self.sequence;
+        outcome
+    }
+
+    fn observe(&mut self, sample: &Sample, changes: &mut StateChanges) -> Result<(), Refusal> {
+        let name = &sample.namespace;
+        self.admit(name, changes)?;
+        if let Some((slot, reading)) = self.engine.observe(name, sample.unix_millis, &sample.reading)? {
+            self.record_closed_slot(name, slot, &reading, changes);
+        }
+        Ok(())
+    }
+
+    fn replay(
+        &mut self,
+        name: &Arc<str>,
+        slot: Slot,
+        reading: &Reading,
+        changes: &mut StateChanges,
+    ) -> Result<(), Refusal> {
+        self.admit(name, changes)?;
+        self.engine.step(name, slot, reading)?;
+        self.record_closed_slot(name, slot, reading, changes);
+        Ok(())
+    }
+
+    fn identify(&mut self, identity: &Identity, changes: &mut StateChanges) -> Result<(), Refusal> {
+        self.admit(&identity.name, changes)?;
+        let had_another_uid = self.engine.identify(&identity.name, &identity.uid, identity.caps)?;
+        if had_another_uid {
+            self.drop_sections(&identity.name, changes);
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, name: &Arc<str>, changes: &mut StateChanges) -> Result<(), Refusal> {
+        if let Some(forgotten) = self.engine.admit(name)? {
+            self.drop_sections(&forgotten, changes);
+        }
+        changes.forecasts.insert(name.clone());
+        Ok(())
+    }
+
+    fn drop_sections(&mut self, name: &Arc<str>, changes: &mut StateChanges) {
+        self.namespaces.remove(name);
+        changes.forecasts.insert(name.clone());
+        if let Some(journal) = &mut changes.journal {
+            journal.wipe(name);
+        }
+    }
+
+    /// Adds a slot to the history and to the charts.
+    fn record_closed_slot(
+        &mut self,
+        name: &Arc<str>,
+        slot: Slot,
+        reading: &Reading,
+        changes: &mut StateChanges,
+    ) {
+        if let Some(journal) = &mut changes.journal {
+            journal.add(name, slot, reading);
+        }
+        let Some(tenant) = self.engine.tenant(name) else { return };
+        let answering_model = self.engine.registry().route(name);
+        let sections = Arc::make_mut(self.namespaces.entry(name.clone()).or_default());
+        for resource in Resource::ALL {
+            let learned = tenant.resource_state(resource);
+            let Some((_, quota, ratio)) = learned.decided() else { continue };
+            let published = sections.decisions[resource].as_ref();
+            let chart = &mut Arc::make_mut(&mut sections.charts)[resource];
+            let point = ChartPoint {
+                usage: reading.get(Signal::usage(resource)),
+                declared: reading.get(Signal::requests(resource)),
+                bound: learned.bounds(answering_model).map(|bounds| bounds.hour),
+                quota: published.map_or(quota.quota, |published| published.quota),
+            };
+            chart.record(slot, point);
+            if published.is_none() && chart.is_notable(quota.quota, ratio.ratio) {
+                chart.add_decision(PastDecision {
+                    slot,
+                    quota: quota.quota,
+                    ratio: ratio.ratio,
+                    quota_reason: quota.reason.code().into(),
+                    ratio_reason: ratio.reason.code().into(),
+                });
+            }
+        }
+    }
+
+    fn set_section(&mut self, update: &SectionUpdate, changes: &mut StateChanges) {
+        let (name, section) = match update {
+            SectionUpdate::Cluster(section) => return Arc::make_mut(&mut self.cluster).set(section.clone()),
+            SectionUpdate::Namespace(name, section) => (name, section),
+        };
+        let Some(tenant) = self.engine.tenant(name) else { return };
+        changes.sections.insert(name.clone());
+        let sections = Arc::make_mut(self.namespaces.entry(name.clone()).or_default());
+        sections.set(section.clone());
+        if let (NamespaceSection::Decisions(_), Some(slot)) = (section, tenant.newest()) {
+            add_decisions_to_charts(sections, slot);
+        }
+    }
+}
+
+fn add_decisions_to_charts(sections: &mut NamespaceSections, slot: Slot) {
+    for (resource, decision) in sections.decisions.iter() {
+        if let Some(decision) = decision
+            && sections.charts[resource].is_notable(decision.quota, decision.ratio)
+        {
+            Arc::make_mut(&mut sections.charts)[resource].add_decision(PastDecision {
+                slot,
+                quota: decision.quota,
+                ratio: decision.ratio,
+                quota_reason: decision.quota_reason.code.as_str().into(),
+                ratio_reason: decision.ratio_reason.code.as_str().into(),
+            });
+        }
+    }
+}

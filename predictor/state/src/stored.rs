@@ -1,0 +1,9 @@
+//! Converts between the types that Tidemark works with and the records of `storage/records.proto`.
+//! Each conversion names every field, so that the compiler asks what becomes of a new one.
+
+pub mod convert;
+mod engine;
+mod model;
+mod nodes;
+mod sections;
+mod series;

@@ -1,0 +1,302 @@
+//! The stored form of what is kept beside the model.
+
+use std::collections::BTreeMap;
+
+use tidemark_features::{PerResource, Quantity, Resource, Slot};
+use tidemark_policy::peaks::{Peaks, WorkloadPeaks};
+use tidemark_policy::pod::Amounts;
+use tidemark_storage::records;
+
+use super::convert::Stored;
+use crate::alerts::{Alert, OpenAlert, OpenAlerts, Severity};
+use crate::audit::AuditEntry;
+use crate::chart::{ChartHistory, ChartHour, Coarse, PastDecision};
+use crate::decisions::{Decisions, Explanation, PublishedDecision};
+use crate::savings::{DailySavings, ResourceHours, Savings};
+
+impl Stored for Decisions {
+    type Record = records::Decisions;
+
+    fn to_record(&self) -> Self::Record {
+        records::Decisions {
+            cpu: self.cpu.as_ref().map(Stored::to_record),
+            memory: self.memory.as_ref().map(Stored::to_record),
+        }
+    }
+
+    fn from_record(record: Self::Record) -> Self {
+        Self { cpu: record.cpu.map(Stored::from_record), memory: record.memory.map(Stored::from_record) }
+    }
+}
+
+impl Stored for PublishedDecision {
+    type Record = records::Decision;
+
+    fn to_record(&self) -> Self::Record {
+        records::Decision {
+            quota: self.quota,
+            ratio: self.ratio,
+            quota_reason: self.quota_reason.code.clone(),
+            quota_text: self.quota_reason.text.clone(),
+            ratio_reason: self.ratio_reason.code.clone(),
+            ratio_text: self.ratio_reason.text.clone(),
+        }
+    }
+
+    fn from_record(record: Self::Record) -> Self {
+        Self {
+            quota: record.quota,
+            ratio: record.ratio,
+            quota_reason: Explanation { code: record.quota_reason, text: record.quota_text },
+            ratio_reason: Explanation { code: record.ratio_reason, text: record.ratio_text },
+        }
+    }
+}
+
+impl Stored for PerResource<ChartHistory> {
+    type Record = records::Charts;
+
+    fn to_record(&self) -> Self::Record {
+        records::Charts { cpu: self.cpu.to_field(), memory: self.memory.to_field() }
+    }
+
+    fn from_record(record: Self::Record) -> Self {
+        Self { cpu: Stored::from_field(record.cpu), memory: Stored::from_field(record.memory) }
+    }
+}
+
+impl Stored for ChartHistory {
+    type Record = records::Chart;
+
+    fn to_record(&self) -> Self::Record {
+        let column = |of: fn(&ChartHour) -> Coarse| self.hours.iter().map(|hour| of(hour).0.into()).collect();
+        records::Chart {
+            last_hour: self.last_hour,
+            usage: column(|hour| hour.usage),
+            declared: column(|hour| hour.declared),
+            bound: column(|hour| hour.bound),
+            quota: column(|hour| hour.quota),
+            error: column(|hour| hour.error),
+            recent_bounds: self.recent_bounds.to_field(),
+            newest_error: self.newest_error,
+            decisions: self.decisions.iter().map(Stored::to_record).collect(),
+        }
+    }
+
+    fn from_record(record: Self::Record) -> Self {
+        let hour = |position: usize| {
+            let cell =
+                |column: &[u32]| column.get(position).map_or(Coarse::UNKNOWN, |bits| Coarse(*bits as u16));
+            ChartHour {
+                usage: cell(&record.usage),
+                declared: cell(&record.declared),
+                bound: cell(&record.bound),
+                quota: cell(&record.quota),
+                error: cell(&record.error),
+            }
+        };
+        Self {
+            last_hour: record.last_hour,
+            hours: (0..record.usage.len()).map(hour).collect(),
+            recent_bounds: Stored::from_field(record.recent_bounds),
+            newest_error: record.newest_error,
+            decisions: record.decisions.into_iter().map(Stored::from_record).collect(),
+        }
+    }
+}
+
+impl Stored for PastDecision {
+    type Record = records::PastDecision;
+
+    fn to_record(&self) -> Self::Record {
+        records::PastDecision {
+            slot: self.slot.0,
+            quota: self.quota,
+            ratio: self.ratio,
+            quota_reason: self.quota_reason.to_string(),
+            ratio_reason: self.ratio_reason.to_string(),
+        }
+    }
+
+    fn from_record(record: Self::Record) -> Self {
+        Self {
+            slot: Slot(record.slot),
+            quota: record.quota,
+            ratio: record.ratio,
+            quota_reason: record.quota_reason.into(),
+            ratio_reason: record.ratio_reason.into(),
+        }
+    }
+}
+
+fn day_peaks_to_records(days: &BTreeMap<i64, Amounts>) -> Vec<records::DayPeak> {
+    // A peak is a whole number of millicores or bytes.
+    let whole = |peak: &Amounts, resource: Resource| {
+        i64::try_from(peak[resource].nanos() / Quantity::grain(resource).nanos()).unwrap_or(i64::MAX)
+    };
+    let record = |(day, peak): (&i64, &Amounts)| records::DayPeak {
+        day: *day,
+        cpu_millis: whole(peak, Resource::Cpu),
+        memory_bytes: whole(peak, Resource::Memory),
+    };
+    days.iter().map(record).collect()
+}
+
+fn day_peaks_from_records(days: &[records::DayPeak]) -> BTreeMap<i64, Amounts> {
+    let peak = |day: &records::DayPeak| Amounts {
+        cpu: Quantity::from_millis(day.cpu_millis),
+        memory: Quantity::from_units(day.memory_bytes),
+    };
+    days.iter().map(|day| (day.day, peak(day))).collect()
+}
+
+impl Stored for Peaks {
+    type Record = records::Peaks;
+
+    fn to_record(&self) -> Self::Record {
+        let workloads = self.0.iter().map(|(name, workload)| {
+            let containers = workload.containers.iter().map(|(name, days)| records::ContainerPeaks {
+                container: name.clone(),
+                days: day_peaks_to_records(days),
+            });
+            records::WorkloadPeaks {
+                workload: name.clone(),
+                slots: workload.slots,
+                last_slot: workload.last_slot,
+                containers: containers.collect(),
+            }
+        });
+        records::Peaks { workloads: workloads.collect() }
+    }
+
+    fn from_record(record: Self::Record) -> Self {
+        let workloads = record.workloads.into_iter().map(|workload| {
+            let containers = workload
+                .containers
+                .into_iter()
+                .map(|container| (container.container, day_peaks_from_records(&container.days)));
+            let peaks = WorkloadPeaks {
+                slots: workload.slots,
+                last_slot: workload.last_slot,
+                containers: containers.collect(),
+            };
+            (workload.workload, peaks)
+        });
+        Self(workloads.collect())
+    }
+}
+
+impl Stored for DailySavings {
+    type Record = records::Savings;
+
+    fn to_record(&self) -> Self::Record {
+        let days = self.0.iter().map(|(day, savings)| records::DaySavings {
+            day: *day,
+            hours: savings.hours,
+            cpu: savings.amounts.cpu.to_field(),
+            memory: savings.amounts.memory.to_field(),
+        });
+        records::Savings { days: days.collect() }
+    }
+
+    fn from_record(record: Self::Record) -> Self {
+        let days = record.days.into_iter().map(|day| {
+            let amounts =
+                PerResource { cpu: Stored::from_field(day.cpu), memory: Stored::from_field(day.memory) };
+            (day.day, Savings { hours: day.hours, amounts })
+        });
+        Self(days.collect())
+    }
+}
+
+impl Stored for ResourceHours {
+    type Record = records::ResourceHours;
+
+    fn to_record(&self) -> Self::Record {
+        records::ResourceHours {
+            declared: self.declared,
+            admitted: self.admitted,
+            used: self.used,
+            exempt: self.exempt,
+        }
+    }
+
+    fn from_record(record: Self::Record) -> Self {
+        Self {
+            declared: record.declared,
+            admitted: record.admitted,
+            used: record.used,
+            exempt: record.exempt,
+        }
+    }
+}
+
+impl Stored for OpenAlerts {
+    type Record = records::OpenAlerts;
+
+    fn to_record(&self) -> Self::Record {
+        records::OpenAlerts { alerts: self.values().map(Stored::to_record).collect() }
+    }
+
+    fn from_record(record: Self::Record) -> Self {
+        record.alerts.into_iter().map(OpenAlert::from_record).map(|open| (open.alert.key(), open)).collect()
+    }
+}
+
+impl Stored for OpenAlert {
+    type Record = records::OpenAlert;
+
+    fn to_record(&self) -> Self::Record {
+        records::OpenAlert {
+            started: self.started,
+            ended: self.ended,
+            delivered: self.delivered,
+            name: self.alert.name.clone(),
+            namespace: self.alert.namespace.clone(),
+            critical: self.alert.severity == Severity::Critical,
+            contact: self.alert.contact.clone(),
+            summary: self.alert.summary.clone(),
+        }
+    }
+
+    fn from_record(record: Self::Record) -> Self {
+        Self {
+            started: record.started,
+            ended: record.ended,
+            delivered: record.delivered,
+            alert: Alert {
+                name: record.name,
+                namespace: record.namespace,
+                severity: if record.critical { Severity::Critical } else { Severity::Warning },
+                contact: record.contact,
+                summary: record.summary,
+            },
+        }
+    }
+}
+
+impl Stored for AuditEntry {
+    type Record = records::AuditEntry;
+
+    fn to_record(&self) -> Self::Record {
+        records::AuditEntry {
+            unix_millis: self.unix_millis,
+            serial: self.serial,
+            namespace: self.namespace.clone(),
+            actor: self.actor.clone(),
+            action: self.action.clone(),
+            detail: self.detail.clone(),
+        }
+    }
+
+    fn from_record(record: Self::Record) -> Self {
+        Self {
+            unix_millis: record.unix_millis,
+            serial: record.serial,
+            namespace: record.namespace,
+            actor: record.actor,
+            action: record.action,
+            detail: record.detail,
+        }
+    }
+}
