@@ -17,7 +17,6 @@ mod tls;
 pub use context::WebhookContext;
 pub use endpoint::{Endpoint, WebhookUrl};
 pub use hook::{Hook, Interest};
-pub use hooks::probe::PROBE;
 pub use metrics::Metrics;
 pub use server::{Error, Options, Server};
-pub use tls::{DEFAULT_CA_LIFETIME, bundle_expiry};
+pub use tls::DEFAULT_CA_LIFETIME;

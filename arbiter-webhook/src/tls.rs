@@ -106,8 +106,3 @@ impl Trust {
         settled.or_else(|| lasting().find(trusted)).or_else(valid).or(oldest_first.last())
     }
 }
-
-/// When the last of the CAs in a PEM bundle expires, in Unix seconds.
-pub fn bundle_expiry(pem: &[u8]) -> Option<i64> {
-    certificates(pem).iter().filter_map(expiry).max()
-}

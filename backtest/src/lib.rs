@@ -5,10 +5,9 @@ mod forecasts;
 pub mod report;
 mod score;
 mod summary;
-pub mod table;
 pub mod tenants;
 mod tide;
-mod verdict;
+pub mod verdict;
 
 use tidemark_draw::Span;
 use tidemark_engine::{Change, Engine, Settings};

@@ -241,12 +241,12 @@ impl Backtest {
     }
 
     /// The resources of which the history says anything.
-    pub(crate) fn resources(&self) -> impl Iterator<Item = (Resource, &Totals)> {
+    pub fn resources(&self) -> impl Iterator<Item = (Resource, &Totals)> {
         self.totals.iter().filter_map(|(resource, totals)| Some((resource, totals.as_ref()?)))
     }
 
     /// What was replayed, in a line.
-    pub(crate) fn extent(&self) -> String {
+    pub fn extent(&self) -> String {
         let count = self.namespaces.len();
         let plural = if count == 1 { "" } else { "s" };
         format!("{count} namespace{plural}, {:.1} days, {} to {}", self.days, self.from, self.to)
@@ -255,7 +255,7 @@ impl Backtest {
 
 impl Totals {
     /// Our own score and then the baselines'. Empty if nothing was scored.
-    pub(crate) fn scores(&self) -> impl Iterator<Item = ModelScore> + '_ {
+    pub fn scores(&self) -> impl Iterator<Item = ModelScore> + '_ {
         let ours = || {
             Some(ModelScore {
                 model: Kind::Sgd,

@@ -20,7 +20,7 @@ pub struct Verdict {
     pub details: Vec<String>,
 }
 
-pub(crate) fn percent(share: Option<f64>) -> String {
+pub fn percent(share: Option<f64>) -> String {
     match share {
         // 99.96% is not 100%, and must not look like it.
         Some(share) if (0.9995..1.0).contains(&share) => ">99.9%".to_owned(),
@@ -30,16 +30,16 @@ pub(crate) fn percent(share: Option<f64>) -> String {
 }
 
 /// An amount in cores or GiB.
-pub(crate) fn in_units(resource: Resource, amount: f64) -> String {
+pub fn in_units(resource: Resource, amount: f64) -> String {
     let (unit, size) = resource.unit();
     format!("{:.*} {unit}", usize::from(amount > 0.0 && amount / size < 100.0), amount / size)
 }
 
-pub(crate) fn label(resource: Resource) -> &'static str {
+pub fn label(resource: Resource) -> &'static str {
     ["CPU", "Memory"][resource as usize]
 }
 
-pub(crate) fn model_label(model: Kind) -> &'static str {
+pub fn model_label(model: Kind) -> &'static str {
     ["Tidemark", "daily max", "VPA's rule", "Koordinator's rule", "cyclic formula"][model as usize]
 }
 

@@ -1,5 +1,5 @@
 use tidemark_backtest::tenants::{self, START};
-use tidemark_backtest::{Backtest, ForecastWriter, report, run, table};
+use tidemark_backtest::{Backtest, ForecastWriter, report, run};
 use tidemark_engine::Settings;
 use tidemark_features::{DAY, HOUR, Resource, Signal};
 use tidemark_history::{Builder, History, Row};
@@ -93,9 +93,7 @@ fn any_sampling_step_is_scored() {
 fn a_history_too_short_to_score_says_so() {
     let (backtest, _) = replay(&tenants::history(5, 1, 2));
     assert_eq!(backtest.verdict.held, None);
-    for text in
-        [table::render(&backtest), report::render(&backtest), serde_json::to_string(&backtest).unwrap()]
-    {
+    for text in [report::render(&backtest), serde_json::to_string(&backtest).unwrap()] {
         assert!(text.contains("too little usage") && !text.contains("NaN"), "{text}");
     }
 }
@@ -106,6 +104,5 @@ fn a_hostile_name_stays_text_everywhere() {
     let (backtest, csv) = replay(&rebuilt(&whole, whole.rows(), |_| "=1,\"<script>\x1b[2J".to_owned()));
     let page = report::render(&backtest);
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script"));
-    assert!(!table::render(&backtest).contains('\x1b'));
     assert!(csv.contains(",\"'=1,\"\"<script>"));
 }

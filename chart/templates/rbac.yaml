@@ -8,7 +8,9 @@ metadata: {{- include "tidemark.clusterMeta" (list . "") | nindent 2 }}
 rules:
 - {apiGroups: [""], resources: [namespaces, nodes, pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [get, list, watch, create, patch, delete]}
+# `create` in the core group is for an older replica, during a rolling upgrade.
 - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidemark_backtest::table::columns;
+use crate::table::columns;
 use tidemark_proto::timestamp;
 use tidemark_proto::v1::{AuditRecord, ListAuditRequest};
 

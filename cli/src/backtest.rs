@@ -4,14 +4,15 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::table::printable;
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
-use tidemark_backtest::table::printable;
-use tidemark_backtest::{Backtest, ForecastWriter, report, table};
+use tidemark_backtest::{Backtest, ForecastWriter, report};
 use tidemark_engine::Settings;
 use tidemark_history::History;
 
 use crate::args::{FileArgs, PrometheusArgs, RangeArgs, SettingsArgs, WrongCall};
+use crate::backtest_table;
 use crate::output::{self, OutputFile};
 
 #[derive(clap::Args)]
@@ -105,5 +106,5 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (forecasts, report) = (forecasts?, report?);
     let backtest = replay(&history, args.settings.settings(), forecasts)?;
     write_report(&backtest, report)?;
-    if args.json { output::print_json(&backtest) } else { output::print(&table::render(&backtest)) }
+    if args.json { output::print_json(&backtest) } else { output::print(&backtest_table::render(&backtest)) }
 }

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use tidemark_backtest::table;
 use tidemark_backtest::tenants::{self, Rhythm};
 use tidemark_features::DAY;
 
 use crate::args::ServiceArgs;
+use crate::backtest_table;
 use crate::output::{self, OutputFile};
 use crate::{backtest, serve};
 
@@ -41,7 +41,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     let result = backtest::replay(&history, args.service.state_config().settings, None)?;
     backtest::write_report(&result, args.report.as_deref().map(OutputFile::create).transpose()?)?;
-    output::print(&format!("Simulated tenants: {}", table::render(&result)))?;
+    output::print(&format!("Simulated tenants: {}", backtest_table::render(&result)))?;
     if args.once {
         Ok(())
     } else {

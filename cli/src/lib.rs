@@ -4,7 +4,7 @@ mod agent;
 mod args;
 mod audit;
 mod backtest;
-mod cluster;
+mod backtest_table;
 mod demo;
 mod doctor;
 mod model;
@@ -20,6 +20,7 @@ mod serve;
 mod simulate;
 mod status;
 mod store;
+mod table;
 mod uninstall;
 
 use std::process::ExitCode;
@@ -101,8 +102,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Savings(args) => savings::run(args).await,
         Command::Audit(args) => audit::run(args).await,
         Command::Doctor(args) => doctor::run(args).await,
-        Command::Pause(args) => pause::set(args, true).await,
-        Command::Resume(args) => pause::set(args, false).await,
+        Command::Pause(args) => pause::pause(args).await,
+        Command::Resume(args) => pause::resume(args).await,
         Command::Restore(args) => restore::run(args).await,
         Command::Uninstall(args) => uninstall::run(args).await,
         Command::Predict(args) => predict::run(args).await,

@@ -1,6 +1,6 @@
 //! `tidemark model`
 
-use tidemark_backtest::table::columns;
+use crate::table::columns;
 use tidemark_features::Slot;
 use tidemark_model::Kind;
 use tidemark_proto::unix_millis;

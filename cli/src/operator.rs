@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::args::{ClusterArgs, PrometheusArgs, ServiceArgs, WrongCall, duration};
-use crate::{cluster, process};
+use crate::process;
 
 /// How long a new cluster may take to serve CRDs that were applied a moment ago.
 const CRD_PATIENCE: Duration = Duration::from_secs(5);
@@ -87,7 +87,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let source =
         args.prometheus.client()?.map_or(Source::MetricsApi, |server| Source::Prometheus(Box::new(server)));
     let (client, started) = (args.cluster.connect().await?, std::time::Instant::now());
-    while let Err(error) = cluster::require_crds(&client).await {
+    while let Err(error) = tidemark_admin::read::require_crds(&client).await {
         anyhow::ensure!(started.elapsed() < CRD_PATIENCE, error);
         tokio::time::sleep(CRD_PATIENCE / 20).await;
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use tidemark_backtest::table::{columns, printable};
+use crate::table::{columns, printable};
 use tidemark_features::{Resource, Slot};
 use tidemark_proto::unix_millis;
 use tidemark_proto::v1::{

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use crate::table::{columns, printable};
 use anyhow::{Context, anyhow};
 use tidemark_arbiter_webhook::preview::{self, MAX_BYTES, Manifest, Previewed};
-use tidemark_backtest::table::{columns, printable};
 use tidemark_features::{PerResource, Resource};
 use tidemark_policy::ratio::HIGHEST_CAPS;
 use tidemark_policy::shrink::Why;

@@ -1,9 +1,9 @@
 //! `tidemark savings`
 
+use crate::table::columns;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::Serialize;
-use tidemark_backtest::table::columns;
 use tidemark_proto::v1::{GetSavingsRequest, NamespaceSavings};
 
 use crate::args::{ClientArgs, WrongCall, between, refusal};

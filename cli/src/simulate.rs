@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::table::{columns, printable};
 use indicatif::{ProgressBar, ProgressStyle};
-use tidemark_backtest::table::{columns, printable};
 use tidemark_backtest::tenants;
 use tidemark_features::{DAY, PerResource, Resource};
 use tidemark_policy::ratio::{DEFAULT_CAPS, HIGHEST_CAPS};

@@ -1,16 +1,17 @@
 //! `tidemark status`
 
+use crate::table::{columns, printable};
 use anyhow::Context;
 use kube::{Api, Client};
 use serde_json::json;
-use tidemark_backtest::table::{columns, printable};
+use tidemark_admin::read;
 use tidemark_cluster::crd::{QuotaForecast, QuotaForecastStatus};
 use tidemark_cluster::names::TIDEMARK;
 use tidemark_features::{PerResource, Resource};
 use tidemark_policy::ratio::Reason;
 
 use crate::args::ClusterArgs;
-use crate::{cluster, output};
+use crate::output;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -92,7 +93,7 @@ async fn one(client: Client, name: &str, json: bool) -> anyhow::Result<()> {
     let forecast = Api::<QuotaForecast>::namespaced(client, name)
         .get_opt(TIDEMARK)
         .await
-        .map_err(cluster::failed("reading the QuotaForecast"))?;
+        .map_err(read::failed("reading the QuotaForecast"))?;
     let status = forecast.and_then(|forecast| forecast.status);
     let status = status.with_context(|| format!("the namespace {name:?} has no QuotaForecast; does a QuotaPolicy select it, and is the operator running?"))?;
     if json { output::print_json(&public(&status)) } else { output::print(&explain(name, &status)) }
@@ -100,11 +101,11 @@ async fn one(client: Client, name: &str, json: bool) -> anyhow::Result<()> {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let client = args.cluster.connect().await?;
-    cluster::require_crds(&client).await?;
+    read::require_crds(&client).await?;
     if let Some(name) = &args.namespace {
         return one(client, name, args.json).await;
     }
-    let index = cluster::read(&client, &args.cluster.tidemark_namespace).await?;
+    let index = read::index(&client, &args.cluster.tidemark_namespace).await?;
     let all = || index.namespaces().iter().filter_map(|(name, namespace)| Some((name, namespace.decided()?)));
     if args.json {
         let namespaces: std::collections::BTreeMap<_, _> =
@@ -149,7 +150,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     } else {
         "No namespace has a QuotaForecast. Apply a QuotaPolicy that selects some.".to_owned()
     };
-    let shortfall = cluster::shortfall(&index).map_or_else(
+    let shortfall = read::shortfall(&index).map_or_else(
         || "none; every Pod would fit at its declared requests".to_owned(),
         |short| format!("{short} would not fit without Tidemark"),
     );

@@ -2,12 +2,10 @@
 
 use async_trait::async_trait;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use tidemark_cluster::names::PROBE;
 
 use crate::review::{AdmissionError, Answer, Changes, Request};
 use crate::{Hook, Interest};
-
-/// A dry run that makes a ResourceQuota with this label gets it back with this annotation.
-pub const PROBE: &str = "tidemark.io/probe";
 
 pub struct Probe;
 

@@ -1,10 +1,12 @@
 //! Kubernetes objects from what kubectl and Helm print: YAML streams, JSON, and Lists of either.
 
 use serde_json::Value;
+use tidemark_plumbing::text;
 
 use crate::review::AdmissionError;
 
 pub const MAX_BYTES: usize = 64 << 20;
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 #[derive(Clone, Debug)]
 pub struct Manifest {
@@ -43,23 +45,6 @@ impl Manifest {
 
     pub(super) fn blame(&self, doubt: &AdmissionError) -> String {
         format!("{} ({}/{}): {doubt}", self.place, self.kind(), self.name())
-    }
-}
-
-/// PowerShell's `>` writes UTF-16.
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| "it is not valid UTF-16".to_owned())
-    };
-    match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => wide(u16::from_be_bytes),
-        [0x1f, 0x8b, ..] => Err("it is gzipped; for a chart, give the output of `helm template`".into()),
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let line = bytes[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
-            format!("line {line} is not UTF-8")
-        }),
     }
 }
 
@@ -138,7 +123,11 @@ pub fn read(source: &str, bytes: &[u8]) -> Result<Vec<Manifest>, String> {
     if bytes.len() > MAX_BYTES {
         return Err(format!("{source}: it is over {} MiB; split it", MAX_BYTES >> 20));
     }
-    let documents = decode(bytes).and_then(|text| documents(&without_helm_frame(&text)));
+    if bytes.starts_with(GZIP_MAGIC) {
+        return Err(format!("{source}: it is gzipped; for a chart, give the output of `helm template`"));
+    }
+    let text = text::read(bytes, MAX_BYTES).map_err(|error| format!("{source}: {error}"))?;
+    let documents = documents(&without_helm_frame(&text));
     let mut manifests = Vec::new();
     for (number, document) in (1..).zip(documents.map_err(|error| format!("{source}: {error}"))?) {
         unpack(document, format!("{source}: document {number}"), &mut manifests)?;

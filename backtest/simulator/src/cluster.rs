@@ -32,8 +32,10 @@ pub(crate) struct Pod {
     pub used: Load,
     /// When the scheduler first saw it, or once it has a node, when it last started.
     pub since: usize,
-    /// It replaces one that was evicted.
-    pub moved: bool,
+    /// Its number among its tenant's Pods.
+    pub serial: usize,
+    /// When it was created, in Unix seconds.
+    pub created: i64,
     /// A rollout is replacing it.
     pub outdated: bool,
     skew: f64,
@@ -49,8 +51,6 @@ pub(crate) struct Tenant {
     pub oom_kills: usize,
     demand: Demand,
     serial: usize,
-    /// Evicted Pods that have not been replaced yet.
-    evicted: usize,
     needed_minutes: usize,
     served_minutes: usize,
 }
@@ -165,7 +165,6 @@ impl<'a> Cluster<'a> {
 
     pub fn evict(&mut self, tenant: usize, position: usize) {
         self.delete(tenant, position);
-        self.tenants[tenant].evicted += 1;
         self.outcome.evictions += 1;
     }
 
@@ -197,6 +196,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn create(&mut self, manager: &dyn Manager) {
+        let created = self.now();
         for at in 0..self.tenants.len() {
             if self.tenants[at].pods.len() >= self.tenants[at].asked() {
                 continue;
@@ -211,12 +211,12 @@ impl<'a> Cluster<'a> {
                     node: None,
                     used: Load::default(),
                     since: self.minute + self.script.delay(at, tenant.serial),
-                    moved: tenant.evicted > 0,
+                    serial: tenant.serial,
+                    created,
                     outdated: false,
                     skew: self.script.skew(at, tenant.serial),
                 });
                 (charged, tenant.serial) = (sum([charged, admitted]), tenant.serial + 1);
-                tenant.evicted = tenant.evicted.saturating_sub(1);
             }
         }
     }

@@ -12,7 +12,7 @@ use tidemark_policy::peaks::Peaks;
 use tidemark_policy::pod::{Container, PodResources, Stated};
 use tidemark_policy::shrink;
 
-use self::nodes::NodeGuard;
+use self::nodes::NodeKeeper;
 use self::quotas::{QuotaKeeper, QuotaTerms};
 use crate::cluster::{Cluster, Manager, START};
 use crate::setup::ClusterSetup;
@@ -32,7 +32,7 @@ struct Namespace {
 pub(crate) struct Tidemark {
     engine: Engine,
     namespaces: Vec<Namespace>,
-    nodes: NodeGuard,
+    nodes: NodeKeeper,
     pub quotas: QuotaKeeper,
 }
 
@@ -41,7 +41,7 @@ impl Tidemark {
         Self {
             engine: Engine::new(Settings { caps, ..Settings::default() }),
             namespaces: setup.workloads.iter().map(|_| Namespace::default()).collect(),
-            nodes: NodeGuard::new(setup.nodes),
+            nodes: NodeKeeper::new(setup.nodes),
             quotas: QuotaKeeper::new(setup.workloads.len(), terms),
         }
     }

@@ -1,8 +1,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::table::printable;
 use anyhow::{Context, anyhow};
-use tidemark_backtest::table::printable;
 use tidemark_proto::v1::admin_service_client::AdminServiceClient;
 use tidemark_proto::v1::prediction_service_client::PredictionServiceClient;
 use tonic::metadata::AsciiMetadataValue;

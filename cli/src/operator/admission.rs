@@ -14,7 +14,7 @@ use tidemark_controller::Operator;
 use tidemark_controller::alerts::{AlertSender, AlertsConfig};
 
 use crate::args::duration;
-use crate::cluster::failed;
+use tidemark_admin::read::failed;
 
 #[derive(clap::Args, Debug)]
 #[group(id = "admission")]

@@ -245,7 +245,7 @@ fn a_refusal_at_a_follower_is_audited_everywhere_and_pages_while_the_ca_rotates(
     }
 
     let bundle = || {
-        tidemark_arbiter_webhook::bundle_expiry(
+        tidemark_admin::doctor::bundle_expiry(
             &base64::Engine::decode(
                 &base64::prelude::BASE64_STANDARD,
                 plane.get(WEBHOOKS)["webhooks"][0]["clientConfig"]["caBundle"].as_str().unwrap(),

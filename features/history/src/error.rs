@@ -7,22 +7,21 @@ pub struct Error {
     pub origin: String,
     pub line: Option<u64>,
     pub message: String,
+    empty_history: bool,
 }
 
-const EMPTY: &str = "there are no samples";
-
 impl Error {
-    /// The source was read and holds nothing, as a new cluster's Prometheus does.
+    /// Whether the source was read and holds nothing, as a new cluster's Prometheus does.
     pub fn is_empty_history(&self) -> bool {
-        self.message.starts_with(EMPTY)
+        self.empty_history
     }
 
     pub(crate) fn empty_history(origin: &str, hint: &str) -> Self {
-        Self::new(origin, format!("{EMPTY}; {hint}"))
+        Self { empty_history: true, ..Self::new(origin, format!("there are no samples; {hint}")) }
     }
 
     pub(crate) fn new(origin: impl ToString, message: impl ToString) -> Self {
-        Self { origin: origin.to_string(), line: None, message: message.to_string() }
+        Self { origin: origin.to_string(), line: None, message: message.to_string(), empty_history: false }
     }
 }
 
@@ -39,6 +38,6 @@ impl LineError {
     }
 
     pub fn within(self, origin: &str) -> Error {
-        Error { origin: origin.to_owned(), line: Some(self.line.max(1)), message: self.message }
+        Error { line: Some(self.line.max(1)), ..Error::new(origin, self.message) }
     }
 }

@@ -15,7 +15,11 @@ pub fn spreadsheet_text(text: &str) -> Cow<'_, str> {
 /// One row for each slot and namespace: usage, requests, and any other signal that has a value.
 pub fn write_csv(history: &History, output: impl Write) -> io::Result<()> {
     let mut used = [false; Signal::COUNT];
-    history.rows().for_each(|row| row.reading.iter().for_each(|(signal, _)| used[signal as usize] = true));
+    for row in history.rows() {
+        for (signal, _) in row.reading.iter() {
+            used[signal as usize] = true;
+        }
+    }
     let signals: Vec<Signal> =
         Signal::ALL.into_iter().filter(|s| *s <= Signal::MemoryRequests || used[*s as usize]).collect();
     let mut csv = ::csv::Writer::from_writer(output);

@@ -9,7 +9,7 @@ use tidemark_features::Signal;
 use crate::error::LineError;
 use crate::input::{self, BUFFER_BYTES, Text};
 use crate::options::{NEEDS_COLUMN, signal_named};
-use crate::series::Distinct;
+use crate::series::OneSeriesEach;
 use crate::{Builder, Error, History, ReadOptions, csv, json};
 
 /// `-` is standard input. `cpu_usage=FILE`, unless a file has that name, says what FILE holds.
@@ -36,9 +36,10 @@ pub fn read_files(paths: &[PathBuf], options: &ReadOptions) -> Result<History, E
     let history = builder.finish();
     if history.samples() == 0 {
         let origin = if origins.is_empty() { "no file given".to_owned() } else { origins.join(", ") };
-        let hint = match history.dropped() == Default::default() {
-            true => "check the export's query and time range",
-            false => "every value is NaN, infinite, negative or above 2^63",
+        let hint = if history.dropped() == Default::default() {
+            "check the export's query and time range"
+        } else {
+            "every value is NaN, infinite, negative or above 2^63"
         };
         return Err(Error::empty_history(&origin, hint));
     }
@@ -53,18 +54,18 @@ fn named_column(path: &Path) -> Option<(Signal, &Path)> {
 fn read(origin: &str, bytes: impl Read, options: &ReadOptions, builder: &mut Builder) -> Result<(), Error> {
     builder.notes.origin = origin.to_owned();
     builder.notes.line = 0;
-    match input::open(bytes).map_err(|error| Error::new(origin, error))? {
+    let result = match input::open(bytes).map_err(|error| Error::new(origin, error))? {
         Text::Csv(text) => csv::read(BufReader::with_capacity(BUFFER_BYTES, text), options, builder),
-        Text::Json(text) => {
-            let mut distinct = Distinct::default();
-            let warnings = json::read(BufReader::with_capacity(BUFFER_BYTES, text), &mut |series| {
-                distinct.add(&series, options.column.ok_or(NEEDS_COLUMN)?, builder)
-            });
-            warnings.and_then(|warnings| {
-                warnings.iter().for_each(|warning| builder.notes.remark(warning));
-                distinct.finish().map_err(|message| LineError::new(1, message))
-            })
-        }
+        Text::Json(text) => read_json(BufReader::with_capacity(BUFFER_BYTES, text), options, builder),
+    };
+    result.map_err(|error| error.within(origin))
+}
+
+fn read_json(text: impl Read, options: &ReadOptions, builder: &mut Builder) -> Result<(), LineError> {
+    let mut distinct = OneSeriesEach::default();
+    let mut add = |series| distinct.add(&series, options.column.ok_or(NEEDS_COLUMN)?, builder);
+    for warning in json::read(text, &mut add)? {
+        builder.notes.remark(&warning);
     }
-    .map_err(|error| error.within(origin))
+    distinct.finish().map_err(|message| LineError::new(1, message))
 }

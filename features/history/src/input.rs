@@ -2,15 +2,16 @@
 
 use std::io::{self, Cursor, Read};
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
+use tidemark_plumbing::text;
 
 use crate::limits::{FREE_EXPANSION_BYTES, MAX_CSV_BYTES, MAX_EXPANSION, MAX_JSON_BYTES};
 
 pub const BUFFER_BYTES: usize = 64 << 10;
-pub const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
+/// How much of a file is looked at to tell its format.
+const HEAD_BYTES: u64 = 512;
 
+/// The first bytes of the formats that are not read, each with what to do instead.
 const FOREIGN: [(&[u8], &str); 8] = [
     (b"PK\x03\x04", "a workbook or a zip archive; save the sheet as CSV, or unpack the archive"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook; save the sheet as CSV"),
@@ -38,14 +39,7 @@ pub fn open<'a>(bytes: impl Read + 'a) -> io::Result<Text<'a>> {
     if let Some((_, what)) = FOREIGN.iter().find(|(magic, _)| head.starts_with(magic)) {
         return Err(io::Error::other(format!("the file is {what}")));
     }
-    if let Some(encoding) = utf16(&head) {
-        let decoder = DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(stream);
-        (head, stream) = peek(Box::new(decoder))?;
-    }
-    if head.starts_with(UTF8_BOM) {
-        stream.read_exact(&mut [0; UTF8_BOM.len()])?;
-        head.drain(..UTF8_BOM.len());
-    }
+    let (head, stream) = peek(Box::new(text::decode(stream)))?;
     // A CSV file can start with a brace too: {namespace="shop"},Time.
     let mut marks = head.iter().filter(|byte| !byte.is_ascii_whitespace());
     Ok(match (marks.next(), marks.next()) {
@@ -59,16 +53,8 @@ pub fn open<'a>(bytes: impl Read + 'a) -> io::Result<Text<'a>> {
 /// The first bytes, and the stream with those still in it.
 fn peek(mut stream: Stream<'_>) -> io::Result<(Vec<u8>, Stream<'_>)> {
     let mut head = Vec::new();
-    stream.by_ref().take(512).read_to_end(&mut head)?;
+    stream.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
     Ok((head.clone(), Box::new(Cursor::new(head).chain(stream))))
-}
-
-fn utf16(head: &[u8]) -> Option<&'static Encoding> {
-    match head {
-        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => Some(UTF_16LE),
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => Some(UTF_16BE),
-        _ => None,
-    }
 }
 
 struct Gunzip<'a> {

@@ -1,5 +1,6 @@
 //! Prometheus's answers to `query` and `query_range`, a series at a time.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
 
@@ -8,9 +9,10 @@ use serde::{Deserialize, Deserializer};
 
 use crate::error::LineError;
 use crate::notes::{printable, quoted};
-use crate::series::Labels;
 
 const MAX_MESSAGE_CHARS: usize = 400;
+
+pub type Labels = BTreeMap<String, String>;
 
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "a Prometheus series with `metric` and `values`")]
@@ -72,7 +74,7 @@ impl Visitor<'_> for NumberVisitor {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<f64, E> {
-        text.trim().parse().map_err(|_| E::custom(format!("{} is not a number; correct it", quoted(text))))
+        text.trim().parse().map_err(|_| E::custom(format!("{} is not a number", quoted(text))))
     }
 }
 
@@ -81,12 +83,14 @@ pub type Sink<'a> = dyn FnMut(Series) -> Result<(), String> + 'a;
 /// Reads one answer, or several back to back, and returns the warnings in them as remarks.
 pub fn read(text: impl Read, sink: &mut Sink<'_>) -> Result<Vec<String>, LineError> {
     let mut deserializer = serde_json::Deserializer::from_reader(text);
-    let mut answer = Answer { sink, warnings: Vec::new(), has_result: false };
+    let mut answer = AnswerVisitor { sink, warnings: Vec::new(), has_result: false, refused: false };
     loop {
-        (&mut answer).deserialize(&mut deserializer).map_err(located)?;
+        if let Err(error) = (&mut answer).deserialize(&mut deserializer) {
+            return Err(located(error, answer.refused));
+        }
         match deserializer.end() {
             Ok(()) => break,
-            Err(error) if error.is_io() => return Err(located(error)),
+            Err(error) if error.is_io() => return Err(located(error, false)),
             Err(_) => {}
         }
     }
@@ -96,27 +100,39 @@ pub fn read(text: impl Read, sink: &mut Sink<'_>) -> Result<Vec<String>, LineErr
     Ok(answer.warnings)
 }
 
-fn located(error: serde_json::Error) -> LineError {
+/// `refused` says that the error is one of ours, which has its fix in it already.
+fn located(error: serde_json::Error, refused: bool) -> LineError {
     let text = error.to_string();
     let cause = text.strip_suffix(&format!(" at line {} column {}", error.line(), error.column()));
     let cause = printable(cause.unwrap_or(&text).as_bytes(), MAX_MESSAGE_CHARS);
-    let message = match error.is_syntax() || error.is_eof() {
-        true => format!("the JSON is broken at column {} ({cause}); export it again", error.column()),
-        false if cause.starts_with("invalid ") => format!("{cause}; save Prometheus's answer unchanged"),
-        false => cause,
+    let message = if error.is_syntax() || error.is_eof() {
+        format!("the JSON is broken at column {} ({cause}); export it again", error.column())
+    } else if refused || error.is_io() {
+        cause
+    } else {
+        format!("{cause}; save Prometheus's answer unchanged")
     };
     LineError::new(error.line() as u64, message)
 }
 
 /// Descends through `data` and `result`, so that an answer which `jq` or `promtool` has cut down to
 /// either reads the same.
-struct Answer<'a, 'b> {
+struct AnswerVisitor<'a, 'b> {
     sink: &'a mut Sink<'b>,
     warnings: Vec<String>,
     has_result: bool,
+    /// Whether reading was ended by [`Self::refuse`], and not by JSON of the wrong shape.
+    refused: bool,
 }
 
-impl<'de> DeserializeSeed<'de> for &mut Answer<'_, '_> {
+impl AnswerVisitor<'_, '_> {
+    fn refuse<E: de::Error>(&mut self, message: impl fmt::Display) -> E {
+        self.refused = true;
+        E::custom(message)
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for &mut AnswerVisitor<'_, '_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -124,7 +140,7 @@ impl<'de> DeserializeSeed<'de> for &mut Answer<'_, '_> {
     }
 }
 
-impl<'de> Visitor<'de> for &mut Answer<'_, '_> {
+impl<'de> Visitor<'de> for &mut AnswerVisitor<'_, '_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -141,7 +157,7 @@ impl<'de> Visitor<'de> for &mut Answer<'_, '_> {
                 "data" | "result" => map.next_value_seed(&mut *self)?,
                 "error" => {
                     if let Some(error) = map.next_value::<Option<String>>()?.filter(|e| !e.is_empty()) {
-                        return Err(de::Error::custom(format!("the query failed: {error}")));
+                        return Err(self.refuse(format!("the query failed: {error}")));
                     }
                 }
                 "warnings" => {
@@ -160,9 +176,9 @@ impl<'de> Visitor<'de> for &mut Answer<'_, '_> {
         self.has_result = true;
         while let Some(series) = all.next_element::<Series>()? {
             if series.values.is_none() && series.value.is_none() {
-                return Err(de::Error::custom("a series has no `values`; export a query that gives numbers"));
+                return Err(self.refuse("a series has no `values`; export a query that gives numbers"));
             }
-            (self.sink)(series).map_err(de::Error::custom)?;
+            (self.sink)(series).map_err(|message| self.refuse(message))?;
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod input;
 mod json;
 pub mod limits;
 mod notes;
+mod offset;
 mod options;
 pub mod prometheus;
 mod series;

@@ -1,9 +1,10 @@
 //! What a caller may say about files that do not say it themselves.
 
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::TimeZone;
 use tidemark_features::Signal;
 
 use crate::notes::quoted;
+use crate::offset::parse_offset;
 
 /// Messages name these by their flags.
 #[derive(Clone, Debug, Default)]
@@ -68,8 +69,7 @@ pub fn parse_decimal_mark(text: &str) -> Result<DecimalMark, String> {
 
 /// A name from the system's zone database, or an offset.
 pub fn parse_time_zone(text: &str) -> Result<TimeZone, String> {
-    let fixed = crate::csv::offset_seconds(text).and_then(|seconds| Offset::from_seconds(seconds).ok());
-    fixed.map(TimeZone::fixed).or_else(|| TimeZone::get(text).ok()).ok_or_else(|| {
+    parse_offset(text).map(TimeZone::fixed).or_else(|| TimeZone::get(text).ok()).ok_or_else(|| {
         format!("{} is not a time zone known here; use a name such as Europe/Berlin, or +01:00", quoted(text))
     })
 }

@@ -1,16 +1,14 @@
 //! Which namespace a Prometheus series belongs to.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use tidemark_features::Signal;
 
-use crate::json::Series;
+use crate::json::{Labels, Series};
 use crate::notes::{Topic, quoted};
 use crate::{Builder, NamespaceId};
 
-pub type Labels = BTreeMap<String, String>;
-
-/// By precedence: a scrape that brings a `namespace` of its own renames the series' label.
+/// The labels that name a namespace. The first that is set counts, since a scrape that brings a `namespace` of its own renames the series' label.
 const NAMESPACE_LABELS: [&str; 4] =
     ["exported_namespace", "namespace", "kubernetes_namespace", "k8s_namespace_name"];
 /// Labels that tell apart the copies that a pair of Prometheus servers make.
@@ -19,12 +17,12 @@ const REPLICA_LABELS: [&str; 3] = ["prometheus_replica", "replica", "__replica__
 /// Holds an export to one series a namespace. Series for each Pod would pass for duplicates, and
 /// the largest Pod for the namespace's total.
 #[derive(Default)]
-pub struct Distinct {
+pub struct OneSeriesEach {
     seen: HashMap<String, Labels>,
     unlabelled: bool,
 }
 
-impl Distinct {
+impl OneSeriesEach {
     /// `None` for a series of no namespace, such as the one that sums a node's own cgroups.
     pub fn namespace(
         &mut self,

@@ -17,7 +17,7 @@ pub struct Dropped {
     pub too_large: u64,
     /// Samples beyond the first for one namespace, signal and instant.
     pub duplicates: u64,
-    /// Those of the duplicates that disagreed. The highest value is kept.
+    /// The duplicates that disagreed. The highest value is kept.
     pub conflicting: u64,
 }
 
@@ -38,7 +38,7 @@ impl Sample {
         (Slot::containing(self.unix_millis), self.namespace)
     }
 
-    /// By row, time and signal. Neighbours mostly share their time, which spares finding its slot.
+    /// Orders by row, time and signal. Neighbours mostly share their time, which spares finding its slot.
     #[inline]
     fn order(&self, other: &Self) -> Ordering {
         if self.unix_millis == other.unix_millis {
@@ -72,6 +72,11 @@ impl Builder {
         match self.ids.get(name) {
             Some(id) => Ok(*id),
             None if name.is_empty() => Err("the namespace is empty; name one, or remove its samples".into()),
+            // Reading has put this character in place of bytes that were not text.
+            None if name.contains(char::REPLACEMENT_CHARACTER) => Err(format!(
+                "the namespace {} holds a damaged character; export it again as UTF-8",
+                quoted(name)
+            )),
             None if name.len() > MAX_NAME_BYTES => Err(format!(
                 "the namespace {} is longer than {MAX_NAME_BYTES} bytes; shorten it",
                 quoted(name)
@@ -206,7 +211,7 @@ impl History {
         self.notes.clone()
     }
 
-    /// Those that have a sample, in alphabetical order.
+    /// The namespaces that have a sample, in alphabetical order.
     pub fn namespaces(&self) -> &[String] {
         &self.namespaces
     }
@@ -225,7 +230,7 @@ impl History {
         Some((self.samples.first()?.row().0, self.samples.last()?.row().0))
     }
 
-    /// In order of time, then of namespace. A slot without samples has no row.
+    /// The rows, in order of time and then of namespace. A slot without samples has no row.
     pub fn rows(&self) -> impl Iterator<Item = Row> + '_ {
         self.samples.chunk_by(|a, b| a.row() == b.row()).map(|samples| {
             let (slot, namespace) = samples[0].row();
@@ -233,7 +238,9 @@ impl History {
             // At a step of five minutes or more there is nothing to aggregate.
             if samples[0].unix_millis == samples[samples.len() - 1].unix_millis {
                 let mut row = Row { slot, namespace, reading: Reading::default() };
-                samples.iter().for_each(|sample| row.reading.set(sample.signal, sample.value));
+                for sample in samples {
+                    row.reading.set(sample.signal, sample.value);
+                }
                 return row;
             }
             let mut aggregator = Aggregator::default();

@@ -1,18 +1,23 @@
 //! Writes Events, which is where a tenant's `kubectl describe` finds the reasons.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::{self as core, EventSource, ObjectReference};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use kube::api::PostParams;
-use kube::{Api, Client, Resource};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::{Event, EventType, Recorder, Reporter};
+use kube::{Client, Resource};
 use tokio::sync::mpsc;
 
+use crate::errors::describe;
 use crate::names::TIDEMARK;
 
 const QUEUE: usize = 4096;
+/// The API server's limits on an Event's note, and on the name of the replica that reports it.
 const MAX_MESSAGE_BYTES: usize = 1024;
+const MAX_INSTANCE_BYTES: usize = 128;
+/// A name has at most 253 bytes, and an Event's ends with a dot and 16 digits.
+const MAX_NAME_BYTES: usize = 236;
 /// The same words about the same object are not repeated within this time.
 const QUIET: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -80,7 +85,9 @@ impl EventWriter {
     /// The task ends with the last clone. `instance` names this replica in each Event.
     pub fn spawn(client: Client, instance: &str) -> Self {
         let (sender, queue) = mpsc::channel(QUEUE);
-        tokio::spawn(drain(queue, client, instance.to_owned()));
+        let instance = instance[..instance.floor_char_boundary(MAX_INSTANCE_BYTES)].to_owned();
+        let reporter = Reporter { controller: TIDEMARK.into(), instance: Some(instance) };
+        tokio::spawn(drain(queue, Recorder::new(client, reporter)));
         Self(sender)
     }
 
@@ -93,47 +100,68 @@ impl EventWriter {
     }
 }
 
-async fn drain(mut queue: mpsc::Receiver<(Subject, Note)>, client: Client, instance: String) {
-    let mut recent = HashMap::new();
+async fn drain(mut queue: mpsc::Receiver<(Subject, Note)>, recorder: Recorder) {
+    let mut written_at = HashMap::<(Subject, Note), Instant>::new();
     while let Some(entry) = queue.recv().await {
-        recent.retain(|_, at: &mut Instant| at.elapsed() < QUIET);
-        if recent.contains_key(&entry) {
+        written_at.retain(|_, at| at.elapsed() < QUIET);
+        if written_at.contains_key(&entry) {
             continue;
         }
-        let api = Api::namespaced(client.clone(), entry.0.namespace.as_deref().unwrap_or("default"));
-        match tokio::time::timeout(TIMEOUT, api.create(&PostParams::default(), &event(&entry, &instance)))
-            .await
-        {
-            Ok(Ok(_)) => drop(recent.insert(entry, Instant::now())),
-            Ok(Err(error)) => {
-                tracing::warn!("writing the Event {:?}: {}", entry.1.message, crate::errors::describe(&error))
+        let (subject, note) = &entry;
+        match tokio::time::timeout(TIMEOUT, recorder.publish(&event(note), &reference(subject))).await {
+            Ok(Ok(())) => {
+                written_at.insert(entry, Instant::now());
             }
-            Err(_) => tracing::warn!("writing the Event {:?}: no answer in time", entry.1.message),
+            Ok(Err(error)) => tracing::warn!("writing the Event {:?}: {}", note.message, describe(&error)),
+            Err(_) => tracing::warn!("writing the Event {:?}: no answer in time", note.message),
         }
     }
 }
 
-fn event((subject, note): &(Subject, Note), instance: &str) -> core::Event {
-    let now = Some(Time(jiff::Timestamp::now()));
-    core::Event {
-        metadata: ObjectMeta { generate_name: Some(format!("{TIDEMARK}-")), ..Default::default() },
-        involved_object: ObjectReference {
-            api_version: Some(subject.api_version.clone()),
-            kind: Some(subject.kind.clone()),
-            namespace: subject.namespace.clone(),
-            name: Some(subject.name.clone()),
-            uid: subject.uid.clone(),
-            ..Default::default()
-        },
-        type_: Some(if note.warning { "Warning" } else { "Normal" }.into()),
-        reason: Some(note.reason.clone()),
-        message: Some(note.message[..note.message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned()),
-        count: Some(1),
-        first_timestamp: now.clone(),
-        last_timestamp: now,
-        source: Some(EventSource { component: Some(TIDEMARK.into()), host: None }),
-        reporting_component: Some(TIDEMARK.into()),
-        reporting_instance: Some(instance.to_owned()),
+fn event(note: &Note) -> Event {
+    // The recorder takes an Event with the same reason and action for a repeat, and keeps the first one's
+    // text. A second raise would then show the first one's figures, so the action tells the texts apart.
+    let text_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&note.message);
+    Event {
+        type_: if note.warning { EventType::Warning } else { EventType::Normal },
+        reason: note.reason.clone(),
+        note: Some(note.message[..note.message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned()),
+        action: format!("{}-{text_hash:x}", note.reason),
+        secondary: None,
+    }
+}
+
+fn reference(subject: &Subject) -> ObjectReference {
+    // The recorder names the Event `NAME.TIME`, which must be a valid name itself. It would not be for a
+    // very long name, or for a `generateName` such as `web-`.
+    let name = &subject.name[..subject.name.floor_char_boundary(MAX_NAME_BYTES)];
+    ObjectReference {
+        api_version: Some(subject.api_version.clone()),
+        kind: Some(subject.kind.clone()),
+        namespace: subject.namespace.clone(),
+        name: Some(name.trim_end_matches(['-', '.']).to_owned()),
+        uid: subject.uid.clone(),
         ..Default::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::*;
+
+    #[test]
+    fn only_the_same_text_counts_as_a_repeat() {
+        let action = |message| event(&Note::normal("QuotaRaised", message)).action;
+        assert_eq!(action("to 2"), action("to 2"));
+        assert_ne!(action("to 2"), action("to 3"));
+    }
+
+    #[test]
+    fn any_subject_gives_a_valid_event_name() {
+        let name = |name: &str| reference(&Subject::new::<Pod>(Some("shop"), name, None)).name.unwrap();
+        assert_eq!([name("web-1"), name("web-")], ["web-1", "web"]);
+        assert_eq!(name(&"a".repeat(253)).len(), MAX_NAME_BYTES);
     }
 }

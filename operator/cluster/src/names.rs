@@ -40,6 +40,12 @@ pub const PEER_ADDRESS: &str = "tidemark.io/peer-address";
 pub const OVERRIDE: &str = "tidemark.io/override";
 /// Annotation on Tidemark's own namespace. While it is there, every policy acts as Observe.
 pub const PAUSED: &str = "tidemark.io/paused";
+/// Label on a quota in a dry run. The webhook answers with an annotation of this name, which shows that
+/// the API server reaches it.
+pub const PROBE: &str = "tidemark.io/probe";
+/// Label selectors for the chart's operator and agent.
+pub const OPERATOR_SELECTOR: &str = "app.kubernetes.io/name=tidemark,app.kubernetes.io/component=operator";
+pub const AGENT_SELECTOR: &str = "app.kubernetes.io/name=tidemark,app.kubernetes.io/component=agent";
 /// Of the Secret that the replicas share, and of the Lease on which they count each other.
 pub const REPLICAS: &str = "tidemark-replicas";
 /// Where an operator outside the cluster keeps its Lease and Secrets.

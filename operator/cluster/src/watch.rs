@@ -12,17 +12,25 @@ use kube::runtime::watcher::{self, Config};
 use kube::{Api, Client};
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
+use tidemark_plumbing::backoff::Backoff;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::clock::now;
 use crate::crd::{NodePolicy, QuotaForecast, QuotaPolicy};
-use crate::guard::ReadGuard;
+use crate::errors::{describe, has_code};
 use crate::index::{Index, Indexed};
+use crate::read_lock::ReadGuard;
 use crate::slim::VerticalPodAutoscaler;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
-/// Short, because Pods may be waiting on a quota for as long as a watch is down.
+/// This is short, because Pods may be waiting on a quota for as long as a watch is down.
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
+
+/// A watch that resumes says nothing, so only this long without a failure shows that it has.
+const RECOVERED_AFTER: Duration = Duration::from_secs(16);
+/// How often a kind whose CRD may be absent is asked for again.
+const ABSENT_POLL: Duration = Duration::from_secs(2);
 
 /// A handle on the live index. Clones share it.
 #[derive(Clone, Debug)]
@@ -91,9 +99,11 @@ impl SharedIndex {
         K: Indexed + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
     {
         self.update(Index::expect::<K>);
-        let (shared, api) = (self.clone(), Api::<K>::all(client.clone()));
+        let shared = self.clone();
+        let api = Api::<K>::all(client.clone());
         async move {
-            let (mut absent, mut last_complaint) = (false, String::new());
+            let mut absent = false;
+            let mut last_complaint = String::new();
             loop {
                 let mut events = watcher::watcher(api.clone(), Config::default()).boxed();
                 let error = loop {
@@ -102,22 +112,24 @@ impl SharedIndex {
                         Some(Ok(watcher::Event::Init)) => {}
                         Some(Ok(event)) => {
                             absent = false;
-                            shared.update(|index| index.handle(&event, crate::clock::now()));
+                            shared.update(|index| index.handle(&event, now()));
                         }
                         Some(Err(error)) => break error,
                         None => return,
                     }
                 };
-                let refused = |code| matches!(&error, watcher::Error::InitialListFailed(it) if crate::errors::has_code(it, code));
-                if (refused(404) || refused(403)) && !std::mem::replace(&mut absent, true) {
-                    shared.update(|index| index.handle(&watcher::Event::<K>::InitDone, crate::clock::now()));
+                let refused =
+                    |code| matches!(&error, watcher::Error::InitialListFailed(it) if has_code(it, code));
+                if (refused(404) || refused(403)) && !absent {
+                    absent = true;
+                    shared.update(|index| index.handle(&watcher::Event::<K>::InitDone, now()));
                 }
                 let complaint = explain(&error);
                 if !refused(404) && complaint != last_complaint {
                     tracing::warn!("watching {}: {complaint}", K::plural(&()));
                 }
                 last_complaint = complaint;
-                tokio::time::sleep(LONGEST_RETRY / 2).await;
+                tokio::time::sleep(ABSENT_POLL).await;
             }
         }
     }
@@ -128,22 +140,21 @@ impl SharedIndex {
         K: Indexed + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
     {
         self.update(Index::expect::<K>);
-        let (shared, mut events) =
-            (self.clone(), watcher::watcher(Api::<K>::all(client.clone()), config).boxed());
+        let shared = self.clone();
+        let mut events = watcher::watcher(Api::<K>::all(client.clone()), config).boxed();
         async move {
-            let mut retry = FIRST_RETRY;
+            let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
             let mut failed_at = tokio::time::Instant::now();
             while let Some(event) = events.next().await {
                 match event {
-                    Ok(event) => shared.update(|index| index.handle(&event, crate::clock::now())),
+                    Ok(event) => shared.update(|index| index.handle(&event, now())),
                     Err(error) => {
-                        // A watch that resumes says nothing, so only a quiet spell shows that it has.
-                        if failed_at.elapsed() > 4 * LONGEST_RETRY {
-                            retry = FIRST_RETRY;
+                        if failed_at.elapsed() > RECOVERED_AFTER {
+                            backoff.reset();
                         }
                         tracing::warn!("watching {}: {}", K::plural(&()), explain(&error));
-                        tokio::time::sleep(retry).await;
-                        (retry, failed_at) = ((2 * retry).min(LONGEST_RETRY), tokio::time::Instant::now());
+                        tokio::time::sleep(backoff.next_wait()).await;
+                        failed_at = tokio::time::Instant::now();
                     }
                 }
             }
@@ -154,9 +165,7 @@ impl SharedIndex {
 fn explain(error: &watcher::Error) -> String {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
     match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => {
-            crate::errors::describe(error)
-        }
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => describe(error),
         WatchError(status) => status.message.clone(),
         other => other.to_string(),
     }

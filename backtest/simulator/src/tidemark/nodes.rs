@@ -1,28 +1,34 @@
-//! A NodePolicy with steering, relief and cap stepping, all at their defaults.
+//! A NodePolicy with steering, relief and cap stepping, all at their defaults. Evictions and taints are
+//! decided by the functions that the operator calls.
+
+use std::sync::Arc;
 
 use tidemark_features::PerResource;
+use tidemark_policy::node::facts::{NodeFacts, NodePolicyFacts, ReliefSettings};
 use tidemark_policy::node::heat::{self, Gauge, HeatTracker, Level, Thresholds};
-use tidemark_policy::node::relief::{
-    self, EvictionCandidate, ReliefCause, ReliefVerdict, SourceNode, SpareReason, TargetNode,
-};
-use tidemark_policy::node::steering::{NodeGate, keep_one_open};
-use tidemark_policy::node::{pressure, scaled, sum};
+use tidemark_policy::node::ledger::{EvictionLedger, PodFacts, ReliefRequest, hottest_first};
+use tidemark_policy::node::relief::{EvictionCandidate, ReliefCause};
+use tidemark_policy::node::{Load, pressure, taints};
 
 use crate::cluster::Cluster;
 
-const EVICTIONS_PER_MINUTE: usize = 10;
-const EVICTIONS_PER_NODE: usize = 3;
-const HOLD_MINUTES: usize = 2;
-const COOLDOWN_MINUTES: usize = 30;
+/// The defaults of `capStepping.hotNodesPercent` and `capStepping.recoverySeconds`.
 const PRESSED_SHARE: f64 = 0.2;
 const RECOVERY_SECONDS: i64 = 7200;
 
-pub(crate) struct NodeGuard {
-    limits: Thresholds,
-    thermostats: Vec<HeatTracker>,
-    /// Until when each node is closed after an eviction.
-    holds: Vec<usize>,
+pub(crate) struct NodeKeeper {
+    names: Vec<Arc<str>>,
+    thresholds: Thresholds,
+    trackers: Vec<HeatTracker>,
+    ledger: EvictionLedger,
     pressed_at: Option<i64>,
+}
+
+/// Where a Pod is kept in the simulated cluster.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct PodPlace {
+    tenant: usize,
+    position: usize,
 }
 
 fn gauge(cluster: &Cluster, node: usize) -> Gauge {
@@ -31,26 +37,46 @@ fn gauge(cluster: &Cluster, node: usize) -> Gauge {
     Gauge { used, capacity, available: capacity.memory - used.memory }
 }
 
-impl NodeGuard {
+/// The Pods of one node, and the place of each.
+fn pods_on(cluster: &Cluster, node: usize) -> (Vec<PodFacts>, Vec<PodPlace>) {
+    let mut pods = Vec::new();
+    let mut places = Vec::new();
+    for (tenant, held) in cluster.tenants.iter().enumerate() {
+        for (position, pod) in held.pods.iter().enumerate().filter(|(_, pod)| pod.node == Some(node)) {
+            places.push(PodPlace { tenant, position });
+            pods.push(PodFacts {
+                uid: format!("{tenant}-{}", pod.serial),
+                workload: cluster.setup.workloads[tenant].name.clone(),
+                created: pod.created,
+                terminating: false,
+                candidate: EvictionCandidate { used: pod.used, requests: pod.admitted, ..Default::default() },
+            });
+        }
+    }
+    (pods, places)
+}
+
+impl NodeKeeper {
     pub fn new(nodes: usize) -> Self {
         Self {
-            limits: Thresholds::default(),
-            thermostats: vec![HeatTracker::default(); nodes],
-            holds: vec![0; nodes],
+            names: (0..nodes).map(|node| format!("node-{node}").into()).collect(),
+            thresholds: Thresholds::default(),
+            trackers: vec![HeatTracker::default(); nodes],
+            ledger: EvictionLedger::default(),
             pressed_at: None,
         }
     }
 
     /// Takes in the minute's usage.
     pub fn observe(&mut self, cluster: &Cluster) {
-        for (node, thermostat) in self.thermostats.iter_mut().enumerate() {
-            thermostat.observe(cluster.now(), &gauge(cluster, node), &self.limits);
+        for (node, tracker) in self.trackers.iter_mut().enumerate() {
+            tracker.observe(cluster.now(), &gauge(cluster, node), &self.thresholds);
         }
     }
 
     /// The CPU pressure that the Pods on each node feel.
     pub fn saturation(&self, cluster: &Cluster) -> Vec<f64> {
-        let of = |node| heat::saturation(&gauge(cluster, node), self.level(cluster, node), &self.limits);
+        let of = |node| heat::saturation(&gauge(cluster, node), self.level(cluster, node), &self.thresholds);
         (0..cluster.nodes.len()).map(of).collect()
     }
 
@@ -60,70 +86,58 @@ impl NodeGuard {
     }
 
     fn level(&self, cluster: &Cluster, node: usize) -> Level {
-        self.thermostats[node].level(cluster.now(), &self.limits)
+        self.trackers[node].level(cluster.now(), &self.thresholds)
     }
 
-    /// Returns whether a Pod was evicted.
-    fn relieve(&mut self, cluster: &mut Cluster, node: usize) -> bool {
-        let (mut places, mut residents) = (Vec::new(), Vec::new());
-        for (tenant, pods) in cluster.tenants.iter().map(|it| &it.pods).enumerate() {
-            for (position, pod) in pods.iter().enumerate().filter(|(_, pod)| pod.node == Some(node)) {
-                let spared = (pod.moved && cluster.minute - pod.since < COOLDOWN_MINUTES)
-                    .then_some(SpareReason::JustMoved);
-                places.push((tenant, position));
-                residents.push(EvictionCandidate {
-                    used: pod.used,
-                    requests: pod.admitted,
-                    spared,
-                    ..EvictionCandidate::default()
-                });
-            }
+    fn facts(&self, cluster: &Cluster, node: usize) -> NodeFacts<'static> {
+        let state = &cluster.nodes[node];
+        let relief = ReliefSettings { enabled: true, ..ReliefSettings::default() };
+        NodeFacts {
+            name: self.names[node].clone(),
+            policy: Some(NodePolicyFacts { name: "all", taints: true, relief }),
+            enforced: true,
+            thresholds: self.thresholds,
+            measured_at: cluster.now(),
+            level: self.level(cluster, node),
+            gauge: gauge(cluster, node),
+            free: Load::from_fn(|r| cluster.setup.node[r] - state.requested[r]),
+            schedulable: !state.down,
+            closed: state.closed,
+            ..NodeFacts::default()
         }
-        let open = |at: &usize| self.level(cluster, *at) == Level::Cool && self.holds[*at] <= cluster.minute;
-        let cool: Vec<usize> =
-            (0..cluster.nodes.len()).filter(|at| !cluster.nodes[*at].down).filter(open).collect();
-        let haven = |at: &usize| TargetNode {
-            gauge: gauge(cluster, *at),
-            free: sum([cluster.setup.node, scaled(cluster.nodes[*at].requested, -1.0)]),
-            thresholds: self.limits,
-        };
-        let source =
-            SourceNode { gauge: gauge(cluster, node), thresholds: self.limits, cause: ReliefCause::Heat };
-        let verdict =
-            relief::next(&source, &residents, &cool.iter().map(haven).collect::<Vec<_>>(), |_, _| true);
-        let ReliefVerdict::Evict { pod, to, arriving, .. } = verdict else { return false };
-        cluster.evict(places[pod].0, places[pod].1);
-        if let Some(to) = to.map(|to| &mut cluster.nodes[cool[to]]) {
-            to.used = sum([to.used, arriving]);
-        }
-        self.holds[node] = cluster.minute + 1 + HOLD_MINUTES;
-        true
     }
 
     /// Evicts from hot nodes, and sets the taints.
     pub fn act(&mut self, cluster: &mut Cluster) {
-        let nodes = 0..cluster.nodes.len();
-        let hot: Vec<usize> = nodes.clone().filter(|node| self.level(cluster, *node) >= Level::Hot).collect();
+        let now = cluster.now();
+        let facts: Vec<NodeFacts> = (0..cluster.nodes.len()).map(|node| self.facts(cluster, node)).collect();
+        let nodes: Vec<&NodeFacts> = facts.iter().collect();
+        let mut hot = hottest_first(&nodes);
+        hot.retain(|node| nodes[*node].level >= Level::Hot);
         if pressure::is_pressed(hot.len(), nodes.len(), PRESSED_SHARE) {
-            self.pressed_at = Some(cluster.now());
+            self.pressed_at = Some(now);
         }
-        let mut allowed = EVICTIONS_PER_MINUTE;
+
+        // A simulated Pod is gone as soon as it is evicted.
+        self.ledger.refresh(&nodes, |_, _| false, now);
+        let mut evicted = Vec::new();
         for node in hot {
-            allowed -=
-                (0..EVICTIONS_PER_NODE.min(allowed)).take_while(|_| self.relieve(cluster, node)).count();
+            let (pods, places) = pods_on(cluster, node);
+            let request = ReliefRequest { node: nodes[node], pods: &pods, cause: ReliefCause::Heat };
+            while let Ok(Some(chosen)) = self.ledger.evict_next(&request, &nodes, |_, _| true, now) {
+                evicted.push(places[chosen.pod]);
+            }
         }
-        let door = |node: usize| NodeGate {
-            groups: vec![()],
-            close: self.level(cluster, node) == Level::Critical || self.holds[node] > cluster.minute + 1,
-            heat: gauge(cluster, node).heat(),
-        };
-        let mut doors: Vec<_> = nodes.map(door).collect();
-        if doors.iter().all(|door| door.close) {
-            keep_one_open(&mut doors);
+        // Evicting from the back keeps the other positions valid.
+        evicted.sort_unstable();
+        for place in evicted.into_iter().rev() {
+            cluster.evict(place.tenant, place.position);
         }
-        for (node, door) in doors.iter().enumerate() {
-            let avoided = self.level(cluster, node) >= Level::Hot;
-            (cluster.nodes[node].closed, cluster.nodes[node].avoided) = (door.close, avoided);
+
+        // The taints stand for the coming minute, so a hold that ends with this second is over.
+        for (node, taints) in cluster.nodes.iter_mut().zip(taints::wanted(&nodes, &self.ledger, now + 1)) {
+            node.closed = taints.critical || taints.relieving;
+            node.avoided = taints.hot;
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Spellings that have two readings, and what the rest of a file says about them.
 
+use crate::error::LineError;
 use crate::notes::quoted;
 
 /// What a cell means under the first and the second of two conventions: day or month first, a
@@ -7,7 +8,7 @@ use crate::notes::quoted;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Readings<T> {
     Same(T),
-    /// It is valid under one of them alone, and so shows which the file follows.
+    /// The cell is valid under one of them alone, and so shows which the file follows.
     Only(usize, T),
     Either([T; 2]),
 }
@@ -25,29 +26,30 @@ impl<T: Copy + PartialEq> Readings<T> {
 }
 
 /// A cell kept for a message.
-pub struct Witness {
+pub struct CellAtLine {
     pub line: u64,
     pub cell: Vec<u8>,
 }
 
+/// Which of two conventions a file follows, as far as its cells or a flag have shown.
 pub struct Convention {
     flag: &'static str,
     names: [&'static str; 2],
     pub chosen: Option<usize>,
     /// The cell that chose, unless the flag did.
-    proof: Option<Witness>,
+    decided_by: Option<CellAtLine>,
     /// The first cell that waits for the choice.
-    pub doubt: Option<Witness>,
+    pub first_ambiguous: Option<CellAtLine>,
 }
 
 impl Convention {
     pub fn new(flag: &'static str, names: [&'static str; 2], chosen: Option<usize>) -> Self {
-        Self { flag, names, chosen, proof: None, doubt: None }
+        Self { flag, names, chosen, decided_by: None, first_ambiguous: None }
     }
 
     /// The cell under each convention. The two are equal once the choice is made.
     #[inline]
-    pub fn weigh<T: Copy>(
+    pub fn resolve<T: Copy>(
         &mut self,
         readings: Readings<T>,
         line: u64,
@@ -60,11 +62,11 @@ impl Convention {
             (Readings::Only(side, _), Some(_)) => Err(self.contradiction(side, cell)),
             (Readings::Only(side, value), None) => {
                 self.chosen = Some(side);
-                self.proof = Some(Witness { line, cell: cell.to_owned() });
+                self.decided_by = Some(CellAtLine { line, cell: cell.to_owned() });
                 Ok([value; 2])
             }
             (Readings::Either(both), None) => {
-                self.doubt.get_or_insert_with(|| Witness { line, cell: cell.to_owned() });
+                self.first_ambiguous.get_or_insert_with(|| CellAtLine { line, cell: cell.to_owned() });
                 Ok(both)
             }
         }
@@ -72,25 +74,31 @@ impl Convention {
 
     #[cold]
     fn contradiction(&self, side: usize, cell: &[u8]) -> String {
-        let (flag, needed, chosen) = (self.flag, self.names[side], self.names[1 - side]);
-        match &self.proof {
-            Some(proof) => format!(
+        let flag = self.flag;
+        let needed = self.names[side];
+        let chosen = self.names[1 - side];
+        match &self.decided_by {
+            Some(decided_by) => format!(
                 "{} and {} on line {} are written in two ways ({needed} and {chosen}); use one way in a file",
                 quoted(cell),
-                quoted(&proof.cell),
-                proof.line
+                quoted(&decided_by.cell),
+                decided_by.line
             ),
             None => format!("{} does not fit {flag} {chosen}; correct the cell or the flag", quoted(cell)),
         }
     }
 
     /// The convention to read the waiting cells by, or the first of them and what to do about it.
-    pub fn verdict(&self) -> Result<usize, (u64, String)> {
-        let (None, Some(doubt)) = (self.chosen, &self.doubt) else { return Ok(self.chosen.unwrap_or(0)) };
-        let (cell, flag, [first, second]) = (quoted(&doubt.cell), self.flag, self.names);
+    pub fn verdict(&self) -> Result<usize, LineError> {
+        let (None, Some(first_ambiguous)) = (self.chosen, &self.first_ambiguous) else {
+            return Ok(self.chosen.unwrap_or(0));
+        };
+        let cell = quoted(&first_ambiguous.cell);
+        let flag = self.flag;
+        let [first, second] = self.names;
         let fix = format!("add {flag} {first} or {flag} {second}");
-        Err((
-            doubt.line,
+        Err(LineError::new(
+            first_ambiguous.line,
             format!("{cell} can be read in two ways, and nothing in the file says which; {fix}"),
         ))
     }

@@ -5,16 +5,17 @@ use std::collections::HashSet;
 
 use tidemark_features::Signal;
 
-use super::lines::Cells;
+use super::cells::Cells;
+use super::time;
 use super::unit::{self, Scale};
-use super::{decode, time};
+use crate::json::Labels;
 use crate::notes::quoted;
 use crate::options::{NEEDS_COLUMN, folded, signal_named};
-use crate::series::{Distinct, Labels, labels_in};
+use crate::series::{OneSeriesEach, labels_in};
 use crate::{Builder, NamespaceId};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
-/// By precedence, since a wide export may have a namespace called `ts` beside its `Time`.
+/// The names of a time column. The first that is found counts, since a wide export may have a namespace called `ts` beside its `Time`.
 const TIME_NAMES: [&str; 10] = [
     "timestamp",
     "time",
@@ -40,13 +41,13 @@ pub struct Column {
     pub signal: Signal,
     /// The unit in the column's name.
     pub scale: Scale,
-    pub owner: Owner,
-    /// Whether it holds words and not amounts, once its first cell has shown.
+    pub owner: ColumnOwner,
+    /// Whether the column holds words and not amounts, once its first cell has shown.
     pub is_text: Cell<Option<bool>>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Owner {
+pub enum ColumnOwner {
     /// A wide file has a column for each namespace.
     Fixed(NamespaceId),
     /// The cell at this position names the row's namespace.
@@ -59,8 +60,9 @@ pub struct Layout {
     /// Where the date has a column of its own.
     pub date: Option<usize>,
     pub columns: Vec<Column>,
-    /// Cells up to the last that is read, and up to the last that has a name.
+    /// The number of cells up to the last that is read.
     pub needed: usize,
+    /// The number of cells up to the last that has a name.
     pub named: usize,
 }
 
@@ -71,17 +73,19 @@ fn position(names: &[String], wanted: &[&str]) -> Option<usize> {
 
 impl Header {
     /// A header has a time column and another, and unlike `Date,2026-01-31` holds no date itself.
-    pub fn find(line: &[u8]) -> Option<Self> {
-        let mut cells = Cells::default();
+    pub fn find(line: &[u8], cells: &mut Cells) -> Option<Self> {
         let is_date = |cell: &[u8]| {
             cell.iter().any(|byte| b"-/:".contains(byte))
                 && time::parse(cell, &jiff::tz::TimeZone::UTC).is_ok()
         };
         let candidates = SEPARATORS.into_iter().filter_map(|separator| {
-            if !cells.split(line, separator) || cells.iter().filter(|cell| !cell.is_empty()).count() < 2 {
+            if cells.split(line, separator).is_err()
+                || cells.iter().filter(|cell| !cell.is_empty()).count() < 2
+            {
                 return None;
             }
-            let mut names: Vec<String> = cells.iter().map(|cell| decode(cell).trim().to_owned()).collect();
+            let mut names: Vec<String> =
+                cells.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect();
             names.truncate(names.iter().rposition(|name| !name.is_empty())? + 1);
             let time = position(&names, &TIME_NAMES)?;
             (!cells.iter().any(is_date)).then_some(Self { separator, names, time })
@@ -130,6 +134,7 @@ fn measure(name: &str) -> Result<Option<(Signal, Scale)>, String> {
     Ok(signal_named(name).map(|signal| (signal, Scale::ONE)).or_else(suffixed))
 }
 
+/// The value columns of a file with a row for each namespace and time.
 fn long<'a>(
     names: impl Iterator<Item = (usize, &'a str)>,
     namespace: usize,
@@ -148,20 +153,19 @@ fn long<'a>(
                 index,
                 signal,
                 scale,
-                owner: Owner::Cell(namespace),
+                owner: ColumnOwner::Cell(namespace),
                 is_text: Some(false).into(),
             }),
             None => ignored.push((index, name)),
         }
     }
     if columns.is_empty() {
-        return Err(match ignored.iter().any(|(_, name)| folded(name) == "value") {
-            true => NEEDS_COLUMN.into(),
-            false => {
-                "no column holds values; name them cpu_usage, memory_usage, cpu_requests, memory_requests"
-                    .into()
-            }
-        });
+        if ignored.iter().any(|(_, name)| folded(name) == "value") {
+            return Err(NEEDS_COLUMN.into());
+        }
+        return Err(
+            "no column holds values; name them cpu_usage, memory_usage, cpu_requests, memory_requests".into(),
+        );
     }
     for (index, name) in ignored {
         builder.notes.remark(&match name {
@@ -174,6 +178,7 @@ fn long<'a>(
     Ok(columns)
 }
 
+/// The value columns of a file with a column for each namespace.
 fn wide<'a>(
     names: impl Iterator<Item = (usize, &'a str)> + Clone,
     signal: Option<Signal>,
@@ -185,7 +190,7 @@ fn wide<'a>(
     }
     let signal = signal.ok_or_else(|| format!("there is no namespace column, and {NEEDS_COLUMN}"))?;
     let mut seen = HashSet::new();
-    let mut distinct = Distinct::default();
+    let mut distinct = OneSeriesEach::default();
     let mut columns = Vec::new();
     for (index, name) in names {
         if name.is_empty() {
@@ -201,7 +206,7 @@ fn wide<'a>(
                 index,
                 signal,
                 scale: Scale::ONE,
-                owner: Owner::Fixed(id),
+                owner: ColumnOwner::Fixed(id),
                 is_text: None.into(),
             });
         }

@@ -1,16 +1,19 @@
-//! Lines and their cells.
+//! The lines of a file.
 //!
-//! The `csv` crate needs its separator in advance, buffers a line of any length, and lets an
-//! unclosed quote swallow the rest of the file. Here a joined export may change the separator.
+//! Lines are cut here and not by the CSV reader, because their length is limited, because titles and
+//! comments are no records, and because a joined export may change its separator.
 
 use std::io::BufRead;
-use std::ops::Range;
 
-use memchr::{memchr, memchr2};
+use memchr::memchr2;
 
+use super::cells::Cells;
 use crate::error::LineError;
-use crate::input::UTF8_BOM;
 use crate::limits::MAX_LINE_BYTES;
+
+const UTF8_BOM: &[u8] = "\u{feff}".as_bytes();
+/// How many lines a quoted cell may span, so that an unclosed quote cannot swallow the file.
+const MAX_CELL_LINES: u64 = 100;
 
 pub struct Lines<R> {
     reader: R,
@@ -41,7 +44,7 @@ impl<R: BufRead> Lines<R> {
 
     /// Splits the present line, taking in further lines while a quoted cell is open.
     pub fn split(&mut self, separator: u8, cells: &mut Cells) -> Result<(), LineError> {
-        while !cells.split(&self.text, separator) {
+        while cells.split(&self.text, separator).is_err() {
             // Only a line with a quote can close the cell. The count bounds the repeated splitting.
             loop {
                 self.text.push(b'\n');
@@ -82,81 +85,6 @@ impl<R: BufRead> Lines<R> {
             if end.is_some() {
                 return Ok(true);
             }
-        }
-    }
-}
-
-const MAX_CELL_LINES: u64 = 100;
-
-/// The cells of one line, unquoted and trimmed. Reused from line to line.
-#[derive(Default)]
-pub struct Cells {
-    bytes: Vec<u8>,
-    ranges: Vec<Range<usize>>,
-}
-
-impl Cells {
-    pub fn len(&self) -> usize {
-        self.ranges.len()
-    }
-
-    /// Empty past the end of the line.
-    #[inline]
-    pub fn get(&self, index: usize) -> &[u8] {
-        self.ranges.get(index).map_or(&[], |range| self.bytes[range.clone()].trim_ascii())
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        (0..self.len()).map(|index| self.get(index))
-    }
-
-    /// False if the line ends inside a quoted cell.
-    pub fn split(&mut self, line: &[u8], separator: u8) -> bool {
-        self.bytes.clear();
-        self.ranges.clear();
-        if memchr(b'"', line).is_some() {
-            return self.split_quoted(line, separator).is_some();
-        }
-        self.bytes.extend_from_slice(line);
-        let mut start = 0;
-        for end in memchr::memchr_iter(separator, line) {
-            self.ranges.push(start..end);
-            start = end + 1;
-        }
-        self.ranges.push(start..line.len());
-        true
-    }
-
-    fn split_quoted(&mut self, mut rest: &[u8], separator: u8) -> Option<()> {
-        loop {
-            let start = self.bytes.len();
-            // Excel writes ="007" to keep a cell as text.
-            let cell = &rest[rest.iter().take_while(|byte| **byte == b' ').count()..];
-            if let Some(inside) = cell.strip_prefix(b"\"").or_else(|| cell.strip_prefix(b"=\"")) {
-                rest = self.take_quoted(inside)?;
-            }
-            let end = memchr(separator, rest);
-            self.bytes.extend_from_slice(&rest[..end.unwrap_or(rest.len())]);
-            self.ranges.push(start..self.bytes.len());
-            match end {
-                Some(end) => rest = &rest[end + 1..],
-                None => return Some(()),
-            }
-        }
-    }
-
-    /// Takes the text up to the closing quote, and returns what follows.
-    fn take_quoted<'a>(&mut self, mut rest: &'a [u8]) -> Option<&'a [u8]> {
-        loop {
-            let quote = memchr(b'"', rest)?;
-            self.bytes.extend_from_slice(&rest[..quote]);
-            match rest.get(quote + 1) {
-                Some(b'"') => rest = &rest[quote + 2..],
-                None | Some(b',' | b';' | b'\t' | b'|' | b' ') => return Some(&rest[quote + 1..]),
-                // Grafana has written "{namespace="shop"}", without doubling the inner quotes.
-                Some(_) => rest = &rest[quote + 1..],
-            }
-            self.bytes.push(b'"');
         }
     }
 }

@@ -43,7 +43,8 @@ fn plain(cell: &[u8]) -> Option<Readings<f64>> {
     if cell.len() > TENS.len() || !cell.last()?.is_ascii_digit() {
         return None;
     }
-    let (mut digits, mut point) = (0_i64, None);
+    let mut digits = 0_i64;
+    let mut point = None;
     for (index, byte) in cell.iter().enumerate() {
         match byte {
             b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
@@ -71,7 +72,7 @@ fn spelled(cell: &[u8], signal: Signal) -> Result<Readings<f64>, String> {
     if cell.len() > MAX_BYTES {
         return Err(refusal());
     }
-    let text = super::decode(cell);
+    let text = String::from_utf8_lossy(cell);
     let text = text.trim().trim_start_matches('\'');
     if UNAVAILABLE.iter().any(|word| word.eq_ignore_ascii_case(text)) {
         return Ok(Readings::Same(f64::NAN));
@@ -96,10 +97,9 @@ fn spelled(cell: &[u8], signal: Signal) -> Result<Readings<f64>, String> {
     {
         return Ok(Readings::Same(sign * quantity.to_f64()));
     }
-    let (exponent, scale) = match is_exponent {
-        true => (suffix, unit::Scale::ONE),
-        false => ("", unit::scale(suffix, signal).ok_or_else(refusal)?),
-    };
+    let exponent = if is_exponent { suffix } else { "" };
+    let scale =
+        if is_exponent { unit::Scale::ONE } else { unit::scale(suffix, signal).ok_or_else(refusal)? };
     let read = |mark| Some(sign * scale.apply(decimal(digits.trim_end(), mark, exponent)?));
     match [read('.'), read(',')] {
         // Nobody groups the digits in front of an exponent.
@@ -133,7 +133,11 @@ fn decimal(digits: &str, mark: char, exponent: &str) -> Option<f64> {
         .chain([b'.'])
         .chain(fraction.bytes())
         .chain(exponent.bytes());
-    let length = plain.iter_mut().zip(bytes).map(|(slot, byte)| *slot = byte).count();
+    let mut length = 0;
+    for (slot, byte) in plain.iter_mut().zip(bytes) {
+        *slot = byte;
+        length += 1;
+    }
     str::from_utf8(&plain[..length]).ok()?.parse().ok()
 }
 

@@ -3,18 +3,18 @@
 use jiff::tz::TimeZone;
 use tidemark_features::Signal;
 
+use super::cells::Cells;
 use super::convention::Convention;
-use super::header::{Column, Layout, Owner};
-use super::lines::Cells;
-use super::time::Instant;
+use super::header::{Column, ColumnOwner, Layout};
+use super::time::ParsedTime;
 use super::unit::Scale;
-use super::{decode, number, time};
+use super::{number, time};
 use crate::error::LineError;
 use crate::notes::quoted;
 use crate::{Builder, NamespaceId, ReadOptions};
 
 /// A sample whose time or value depends on a convention that the file has yet to show.
-struct Waiting {
+struct AmbiguousSample {
     line: u64,
     unix_millis: [i64; 2],
     value: [f64; 2],
@@ -27,19 +27,19 @@ pub struct Rows {
     zone: Option<TimeZone>,
     dates: Convention,
     decimals: Convention,
-    waiting: Vec<Waiting>,
+    waiting: Vec<AmbiguousSample>,
     /// The last time read and its text: most files repeat it for each namespace.
-    last_time: Option<Instant>,
+    last_time: Option<ParsedTime>,
     last_text: Vec<u8>,
     local_times: bool,
-    not_utf8: bool,
     /// Some number had four digits in a row, so the file does not group thousands.
     ungrouped: bool,
 }
 
 impl Rows {
     pub fn new(options: &ReadOptions) -> Self {
-        let (order, mark) = (options.date_order, options.decimal_mark);
+        let order = options.date_order;
+        let mark = options.decimal_mark;
         Self {
             zone: options.time_zone.clone(),
             dates: Convention::new("--date-order", ["day-first", "month-first"], order.map(|o| o as usize)),
@@ -48,13 +48,12 @@ impl Rows {
             last_time: None,
             last_text: Vec::new(),
             local_times: false,
-            not_utf8: false,
             ungrouped: false,
         }
     }
 
     /// An error means that the line is no row of data, though it may be a header or a title.
-    pub fn time(&mut self, layout: &Layout, cells: &Cells) -> Result<Instant, String> {
+    pub fn time(&mut self, layout: &Layout, cells: &Cells) -> Result<ParsedTime, String> {
         let cell = cells.get(layout.time);
         if layout.date.is_none()
             && self.last_text == cell
@@ -76,14 +75,14 @@ impl Rows {
 
     pub fn add(
         &mut self,
-        instant: Instant,
+        instant: ParsedTime,
         layout: &Layout,
         cells: &Cells,
         builder: &mut Builder,
     ) -> Result<(), String> {
         check_width(layout, cells)?;
         let line = builder.notes.line;
-        let unix_millis = self.dates.weigh(instant.unix_millis, line, &self.last_text)?;
+        let unix_millis = self.dates.resolve(instant.unix_millis, line, &self.last_text)?;
         let mut of_row = None;
         for column in &layout.columns {
             let cell = cells.get(column.index);
@@ -93,10 +92,12 @@ impl Rows {
                 continue;
             }
             let namespace = match (column.owner, of_row) {
-                (Owner::Fixed(id), _) | (_, Some(id)) => id,
-                (Owner::Cell(index), None) => *of_row.insert(self.namespace(cells.get(index), builder)?),
+                (ColumnOwner::Fixed(id), _) | (_, Some(id)) => id,
+                (ColumnOwner::Cell(index), None) => {
+                    *of_row.insert(builder.checked_namespace(&String::from_utf8_lossy(cells.get(index)))?)
+                }
             };
-            let mut value = self.decimals.weigh(number::parse(cell, column.signal)?, line, cell)?;
+            let mut value = self.decimals.resolve(number::parse(cell, column.signal)?, line, cell)?;
             // A cell's own unit goes before its column's.
             if column.scale != Scale::ONE && cell.last().is_some_and(u8::is_ascii_digit) {
                 value = value.map(|value| column.scale.apply(value));
@@ -109,41 +110,31 @@ impl Rows {
                 builder.checked_add(unix_millis[0], namespace, signal, value[0])?;
             } else {
                 builder.check_room(self.waiting.len() + 1)?;
-                self.waiting.push(Waiting { line, unix_millis, value, namespace, signal });
+                self.waiting.push(AmbiguousSample { line, unix_millis, value, namespace, signal });
             }
         }
         Ok(())
     }
 
-    fn namespace(&mut self, cell: &[u8], builder: &mut Builder) -> Result<NamespaceId, String> {
-        let name = decode(cell);
-        self.not_utf8 |= matches!(name, std::borrow::Cow::Owned(_));
-        builder.checked_namespace(&name)
-    }
-
     /// Adds the samples that waited for the rest of the file.
     pub fn finish(mut self, separator: u8, builder: &mut Builder) -> Result<(), LineError> {
-        if let (None, Some(doubt)) = (self.decimals.chosen, &self.decimals.doubt) {
+        if let (None, Some(first_ambiguous)) = (self.decimals.chosen, &self.decimals.first_ambiguous) {
             // Semicolons are the mark of a country where 1.234 can be a thousand and more.
-            self.decimals.chosen = match (doubt.cell.contains(&b','), separator == b';') {
+            self.decimals.chosen = match (first_ambiguous.cell.contains(&b','), separator == b';') {
                 (false, false) => Some(0),
                 (comma, true) if self.ungrouped => Some(usize::from(comma)),
                 _ => None,
             };
         }
-        let verdict =
-            |convention: &Convention| convention.verdict().map_err(|(line, why)| LineError::new(line, why));
-        let (order, mark) = (verdict(&self.dates)?, verdict(&self.decimals)?);
-        for Waiting { line, unix_millis, value, namespace, signal } in self.waiting {
+        let order = self.dates.verdict()?;
+        let mark = self.decimals.verdict()?;
+        for AmbiguousSample { line, unix_millis, value, namespace, signal } in self.waiting {
             builder.notes.line = line;
             let added = builder.checked_add(unix_millis[order], namespace, signal, value[mark]);
             added.map_err(|message| LineError::new(line, message))?;
         }
         if self.local_times && self.zone.is_none() {
             builder.notes.remark("read times without an offset as UTC; --time-zone names another zone");
-        }
-        if self.not_utf8 {
-            builder.notes.remark("read names that are not UTF-8 as Windows-1252");
         }
         Ok(())
     }
@@ -152,9 +143,10 @@ impl Rows {
 /// A wide file's header cannot tell remarks from a namespace, so the column's first cell does.
 #[cold]
 fn is_text(column: &Column, cell: &[u8], builder: &mut Builder) -> Result<bool, String> {
-    let (position, is_amount) = (column.index + 1, number::parse(cell, column.signal).is_ok());
+    let position = column.index + 1;
+    let is_amount = number::parse(cell, column.signal).is_ok();
     if column.is_text.get().is_none() {
-        let text = decode(cell);
+        let text = String::from_utf8_lossy(cell);
         let is_words = !is_amount && text.contains(char::is_alphabetic) && !text.contains(char::is_numeric);
         column.is_text.set(Some(is_words));
         if is_words {
@@ -164,13 +156,13 @@ fn is_text(column: &Column, cell: &[u8], builder: &mut Builder) -> Result<bool, 
         }
         return Ok(is_words);
     }
-    match is_amount {
-        true => Err(format!(
+    if is_amount {
+        return Err(format!(
             "column {position} has the amount {} below text; remove one or the other",
             quoted(cell)
-        )),
-        false => Ok(true),
+        ));
     }
+    Ok(true)
 }
 
 /// A row of another width than its header has values under the wrong names.

@@ -1,46 +1,39 @@
 //! Instants as people, programs and spreadsheets write them.
 
 use jiff::civil::{Date, DateTime, Time};
+use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::{Offset, TimeZone};
 
 use super::convention::Readings;
 use crate::limits::{YEARS, within_years};
 use crate::notes::quoted;
+use crate::offset::parse_offset;
 
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
+/// What stands between the parts of a date.
+const DATE_MARKS: [char; 5] = ['-', '/', '.', ' ', ','];
+/// Longer formats come first, since each is matched against the start of the text.
+const TIME_FORMATS: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
 /// Spreadsheets count days from 30 December 1899.
 const SERIAL_OF_1970: f64 = 25_569.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Instant {
-    /// With the day first and with the month first.
+pub struct ParsedTime {
+    /// The time, read with the day first and with the month first.
     pub unix_millis: Readings<i64>,
     /// The cell named no zone.
     pub local: bool,
 }
 
-pub fn parse(cell: &[u8], zone: &TimeZone) -> Result<Instant, String> {
+pub fn parse(cell: &[u8], zone: &TimeZone) -> Result<ParsedTime, String> {
     let text = str::from_utf8(cell).unwrap_or_default().trim().trim_start_matches('\'');
-    let instant = calendar(text, zone).or_else(|| count(text, zone)).ok_or_else(|| {
-        let cause = match text.replace(',', ".").parse::<f64>() {
-            Ok(_) if text.contains(['e', 'E']) => "is a time that a spreadsheet has rounded",
-            _ => "is not a time",
-        };
-        format!("{} {cause}; write it like 2026-01-31T10:00:00Z, or in unix seconds", quoted(cell))
-    })?;
+    let instant =
+        rfc3339(text).or_else(|| count(text, zone)).or_else(|| calendar(text, zone)).ok_or_else(|| {
+            let cause = match text.replace(',', ".").parse::<f64>() {
+                Ok(_) if text.contains(['e', 'E']) => "is a time that a spreadsheet has rounded",
+                _ => "is not a time",
+            };
+            format!("{} {cause}; write it like 2026-01-31T10:00:00Z, or in unix seconds", quoted(cell))
+        })?;
     let (Readings::Same(millis) | Readings::Only(_, millis) | Readings::Either([millis, _])) =
         instant.unix_millis;
     if !within_years(millis) {
@@ -50,7 +43,7 @@ pub fn parse(cell: &[u8], zone: &TimeZone) -> Result<Instant, String> {
 }
 
 /// Unix time, or a spreadsheet's days. Within the years allowed, the size tells the unit.
-fn count(text: &str, zone: &TimeZone) -> Option<Instant> {
+fn count(text: &str, zone: &TimeZone) -> Option<ParsedTime> {
     let digits =
         text.bytes().take_while(|byte| !matches!(byte, b'e' | b'E')).filter(u8::is_ascii_digit).count();
     // 1.76985E+09 is hours off.
@@ -62,7 +55,7 @@ fn count(text: &str, zone: &TimeZone) -> Option<Instant> {
         let seconds = ((number - SERIAL_OF_1970) * 86_400.0).round() as i64;
         let civil = Offset::UTC.to_datetime(jiff::Timestamp::from_second(seconds).ok()?);
         let millis = zone.to_timestamp(civil).ok()?.as_millisecond();
-        return Some(Instant { unix_millis: Readings::Same(millis), local: true });
+        return Some(ParsedTime { unix_millis: Readings::Same(millis), local: true });
     }
     let millis = match number {
         ..1e11 => (number * 1e3).round(),
@@ -70,130 +63,94 @@ fn count(text: &str, zone: &TimeZone) -> Option<Instant> {
         ..1e17 => (number / 1e3).round(),
         _ => (number / 1e6).round(),
     };
-    Some(Instant { unix_millis: Readings::Same(millis as i64), local: false })
+    Some(ParsedTime { unix_millis: Readings::Same(millis as i64), local: false })
 }
 
-fn calendar(text: &str, zone: &TimeZone) -> Option<Instant> {
-    let mut cursor = Cursor(text);
-    let dates = cursor.dates()?;
-    cursor.skip(&['T', 't', ' ', ',', '_']);
-    let time = if cursor.0.is_empty() { Time::midnight() } else { cursor.time()? };
-    let offset = match cursor.0.trim() {
+fn rfc3339(text: &str) -> Option<ParsedTime> {
+    // Most other times fail here at once, before jiff has to word an error.
+    if text.as_bytes().get(10) != Some(&b'T') {
+        return None;
+    }
+    let time: jiff::Timestamp = text.parse().ok()?;
+    Some(ParsedTime { unix_millis: Readings::Same(time.as_millisecond()), local: false })
+}
+
+/// A date, then a time of day if there is one, then an offset if there is one.
+fn calendar(text: &str, zone: &TimeZone) -> Option<ParsedTime> {
+    let (dates, rest) = leading_date(text)?;
+    let rest = rest.trim_start_matches(['T', 't', ' ', ',', '_']);
+    let rest = rest.replace(['\u{a0}', '\u{202f}'], " ").replace(',', ".");
+    let (time, rest) = if rest.is_empty() { (Time::midnight(), "") } else { leading_time(&rest)? };
+    let offset = match rest.trim() {
         "" => None,
-        rest => Some(Offset::from_seconds(offset_seconds(rest)?).ok()?),
+        offset => Some(parse_offset(offset)?),
     };
     let millis = |date: Option<Date>| {
         let civil = DateTime::from_parts(date?, time);
-        offset.map_or_else(|| zone.to_timestamp(civil), |offset| offset.to_timestamp(civil)).ok()
+        let instant = match offset {
+            Some(offset) => offset.to_timestamp(civil),
+            None => zone.to_timestamp(civil),
+        };
+        Some(instant.ok()?.as_millisecond())
     };
-    let unix_millis = Readings::of(dates.map(|date| Some(millis(date)?.as_millisecond())))?;
-    Some(Instant { unix_millis, local: offset.is_none() })
+    Some(ParsedTime { unix_millis: Readings::of(dates.map(millis))?, local: offset.is_none() })
 }
 
-/// `Z`, `UTC`, `+01:00`, `-0500`, `GMT+1`, or Go's `+0100 CET`.
-pub fn offset_seconds(text: &str) -> Option<i32> {
-    if ["Z", "UTC", "GMT"].iter().any(|name| name.eq_ignore_ascii_case(text)) {
-        return Some(0);
+/// The first run of digits or of letters, and what follows it.
+fn leading_part(text: &str) -> (&str, &str) {
+    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    let letters = text.bytes().take_while(u8::is_ascii_alphabetic).count();
+    text.split_at(digits.max(letters))
+}
+
+fn is_word(part: &str) -> bool {
+    part.starts_with(char::is_alphabetic)
+}
+
+/// The date that starts `text`, read with the day first and with the month first, and what follows it.
+fn leading_date(text: &str) -> Option<([Option<Date>; 2], &str)> {
+    let (first, rest) = leading_part(text);
+    let dotted = rest.starts_with('.');
+    let (second, rest) = leading_part(rest.trim_start_matches(DATE_MARKS));
+    let (third, rest) = leading_part(rest.trim_start_matches(DATE_MARKS));
+    if third.is_empty() {
+        return None;
     }
-    let text = text.trim_start_matches("UTC").trim_start_matches("GMT");
-    let mut cursor = Cursor(text.strip_prefix(['+', '-'])?);
-    let (hours, minutes) = match cursor.number()? {
-        (both, 4) => (both / 100, both % 100),
-        (hours, 1 | 2) if cursor.take(':') => (hours, cursor.number()?.0),
-        (hours, 1 | 2) => (hours, 0),
+    let dates = if is_word(first) {
+        [date(third, first, second); 2]
+    } else if first.len() == 4 {
+        [date(first, second, third); 2]
+    } else if dotted || is_word(second) {
+        // No country writes the month first with dots.
+        [date(third, second, first); 2]
+    } else {
+        [date(third, second, first), date(third, first, second)]
+    };
+    Some((dates, rest))
+}
+
+fn date(year: &str, month: &str, day: &str) -> Option<Date> {
+    let century = match year.len() {
+        2 => "20",
+        4 => "",
         _ => return None,
     };
-    let only_name_left = cursor.0.bytes().all(|byte| byte.is_ascii_alphabetic() || b" []/_".contains(&byte));
-    let sign = if text.starts_with('-') { -1 } else { 1 };
-    (only_name_left && hours < 24 && minutes < 60).then(|| sign * (hours * 3600 + minutes * 60))
-}
-
-struct Cursor<'a>(&'a str);
-
-impl Cursor<'_> {
-    fn take(&mut self, character: char) -> bool {
-        self.0.strip_prefix(character).map(|rest| self.0 = rest).is_some()
-    }
-
-    fn skip(&mut self, characters: &[char]) {
-        self.0 = self.0.trim_start_matches(characters);
-    }
-
-    /// A number and its count of digits.
-    fn number(&mut self) -> Option<(i32, usize)> {
-        let length = self.0.bytes().take_while(u8::is_ascii_digit).count();
-        let number = self.0[..length].parse().ok()?;
-        self.0 = &self.0[length..];
-        Some((number, length))
-    }
-
-    fn month_name(&mut self) -> Option<i32> {
-        let (word, rest) = self.0.split_at(self.0.bytes().take_while(u8::is_ascii_alphabetic).count());
-        let begins =
-            |month: &&str| month.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-        let month = MONTHS.iter().position(begins).filter(|_| word.len() >= 3)?;
-        self.0 = rest;
-        Some(month as i32 + 1)
-    }
-
-    /// The date with the day first and with the month first.
-    fn dates(&mut self) -> Option<[Option<Date>; 2]> {
-        const MARKS: &[char] = &['-', '/', '.', ' ', ','];
-        if let Some(month) = self.month_name() {
-            self.skip(MARKS);
-            let day = self.number()?.0;
-            self.skip(MARKS);
-            return Some([date(self.number()?, month, day); 2]);
-        }
-        let first = self.number()?;
-        let dotted = self.0.starts_with('.');
-        self.skip(MARKS);
-        let named = self.month_name();
-        let second = named.or_else(|| Some(self.number()?.0))?;
-        self.skip(MARKS);
-        let third = self.number()?;
-        Some(match first {
-            (_, 4) => [date(first, second, third.0); 2],
-            // No country writes the month first with dots.
-            (day, _) if dotted || named.is_some() => [date(third, second, day); 2],
-            (first, _) => [date(third, second, first), date(third, first, second)],
-        })
-    }
-
-    fn time(&mut self) -> Option<Time> {
-        let mut hour = self.number()?.0;
-        let minute = self.take(':').then(|| self.number())??.0;
-        let second = if self.take(':') { self.number()?.0 } else { 0 };
-        let mut nanos = 0;
-        if self.take('.') || self.take(',') {
-            let (fraction, rest) = self.0.split_at(self.0.bytes().take_while(u8::is_ascii_digit).count());
-            nanos = fraction
-                .bytes()
-                .chain([b'0'; 9])
-                .take(9)
-                .fold(0, |n, digit| n * 10 + i32::from(digit - b'0'));
-            self.0 = rest;
-        }
-        self.skip(&[' ', '\u{a0}', '\u{202f}']);
-        if let Some((half, rest)) = self.0.split_at_checked(2)
-            && let Some(index) = ["am", "pm"].iter().position(|name| name.eq_ignore_ascii_case(half))
-        {
-            hour = (1..=12).contains(&hour).then(|| hour % 12 + 12 * index as i32)?;
-            self.0 = rest;
-        }
-        // A leap second belongs to the minute that it ends.
-        let second = if second == 60 { 59 } else { second };
-        Time::new(hour.try_into().ok()?, minute.try_into().ok()?, second.try_into().ok()?, nanos).ok()
-    }
-}
-
-fn date(year: (i32, usize), month: i32, day: i32) -> Option<Date> {
-    let year = match year {
-        (year, 4) => year,
-        (year, 2) => 2000 + year,
-        _ => return None,
+    // British English shortens September to four letters.
+    let month = if month.eq_ignore_ascii_case("sept") { "sep" } else { month };
+    let format = match month.len() {
+        _ if !is_word(month) => "%Y-%m-%d",
+        3 => "%Y-%b-%d",
+        _ => "%Y-%B-%d",
     };
-    Date::new(year as i16, month.try_into().ok()?, day.try_into().ok()?).ok()
+    Date::strptime(format, format!("{century}{year}-{month}-{day}")).ok()
+}
+
+/// The time of day that starts `text`, and what follows it.
+fn leading_time(text: &str) -> Option<(Time, &str)> {
+    TIME_FORMATS.into_iter().find_map(|format| {
+        let (parsed, length) = BrokenDownTime::parse_prefix(format, text).ok()?;
+        Some((parsed.to_time().ok()?, text.get(length..)?))
+    })
 }
 
 #[cfg(test)]
@@ -214,6 +171,8 @@ mod tests {
             "31.01.2026 15:00",
             "31/01/2026 15:00:00",
             "1/31/26 3:00 PM",
+            "31Jan2026 15:00:00,000",
+            "2026-Jan-31_16:00 GMT+1",
             "31-Jan-26 15:00",
             "January 31, 2026, 3:00:00\u{202f}pm",
             "1769871600",
@@ -246,6 +205,8 @@ mod tests {
             "2026-01-31 25:00",
             "13/13/2026",
             "10:00",
+            "2012-01",
+            "2026-01-31 10:00+130",
             "2026-01-31 10:00 EST",
             "2026-01-31 13:00 PM",
             "1989-12-31",

@@ -5,39 +5,39 @@ use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::redirect::Policy;
-use reqwest::{Certificate, StatusCode, Url};
+use reqwest::{Body, Certificate, StatusCode, Url};
+use tidemark_plumbing::body::{BodyError, read_capped};
 
-use super::Config;
+use super::config::Config;
 use crate::Error;
 use crate::json::{self, Series};
 use crate::limits::{MAX_RESPONSE_BYTES, REQUEST_TIMEOUT};
 use crate::notes::printable;
 
 const MAX_REDIRECTS: usize = 5;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Answer {
+pub struct QueryAnswer {
     pub series: Vec<Series>,
     pub warnings: Vec<String>,
 }
 
-pub struct Failure {
+pub struct QueryError {
     pub message: String,
-    /// A shorter range may succeed.
+    /// Whether a shorter range may succeed.
     pub too_much: bool,
 }
 
-impl From<String> for Failure {
+impl From<String> for QueryError {
     fn from(message: String) -> Self {
         Self { message, too_much: false }
     }
 }
 
-impl From<reqwest::Error> for Failure {
-    fn from(error: reqwest::Error) -> Self {
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        let cause = causes.skip(1).last().map_or_else(|| "the request failed".into(), ToString::to_string);
-        format!("no answer ({cause}); check the address, and that Prometheus is up").into()
-    }
+fn no_answer(error: &(dyn std::error::Error + 'static)) -> QueryError {
+    let causes = std::iter::successors(error.source(), |error| error.source());
+    let cause = causes.last().map_or_else(|| "the request failed".into(), ToString::to_string);
+    format!("no answer ({cause}); check the address, and that Prometheus is up").into()
 }
 
 #[derive(Clone)]
@@ -64,15 +64,16 @@ impl Http {
             headers.insert("x-scope-orgid", tenant);
         }
         let redirects = Policy::custom(move |attempt| {
-            match attempt.url().origin() == home && attempt.previous().len() <= MAX_REDIRECTS {
-                true => attempt.follow(),
-                false => attempt.stop(),
+            if attempt.url().origin() == home && attempt.previous().len() <= MAX_REDIRECTS {
+                attempt.follow()
+            } else {
+                attempt.stop()
             }
         });
         let mut client = reqwest::Client::builder()
             .default_headers(headers)
             .redirect(redirects)
-            .connect_timeout(Duration::from_secs(10))
+            .connect_timeout(CONNECT_TIMEOUT)
             .timeout(REQUEST_TIMEOUT);
         // A port-forward is the usual way in, and a company's proxy cannot reach it.
         if matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
@@ -89,24 +90,24 @@ impl Http {
         Ok(Self { client, base, token_file: config.bearer_token_file.clone(), origin })
     }
 
-    pub async fn get(&self, endpoint: &str, parameters: &[(&str, &str)]) -> Result<Answer, Failure> {
+    pub async fn get(&self, endpoint: &str, parameters: &[(&str, &str)]) -> Result<QueryAnswer, QueryError> {
         let mut url = self.base.clone();
         url.set_path(&format!("{}/api/v1/{endpoint}", self.base.path().trim_end_matches('/')));
         let mut request = self.client.get(url).query(parameters);
         if let Some(path) = self.token_file.clone() {
             request = request.header(AUTHORIZATION, blocking(move || bearer(path)).await??);
         }
-        let mut response = request.send().await?;
+        let response = request.send().await.map_err(|error| no_answer(&error))?;
         let status = response.status();
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            if body.len() + chunk.len() > MAX_RESPONSE_BYTES {
+        let body = match read_capped(Body::from(response), MAX_RESPONSE_BYTES).await {
+            Ok(body) => body,
+            Err(BodyError::TooLarge) => {
                 let message =
                     format!("the answer is over {} MiB; ask for fewer series", MAX_RESPONSE_BYTES >> 20);
-                return Err(Failure { message, too_much: true });
+                return Err(QueryError { message, too_much: true });
             }
-            body.extend_from_slice(&chunk);
-        }
+            Err(error) => return Err(no_answer(&error)),
+        };
         if !status.is_success() {
             return Err(refusal(status, &body));
         }
@@ -119,7 +120,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())
 }
 
-/// Read for each request, because Kubernetes rotates projected tokens.
+/// The token is read for each request, because Kubernetes rotates projected tokens.
 fn bearer(path: PathBuf) -> Result<HeaderValue, String> {
     let name = path.display();
     let token = std::fs::read_to_string(&path)
@@ -131,7 +132,7 @@ fn bearer(path: PathBuf) -> Result<HeaderValue, String> {
     Ok(header)
 }
 
-fn parse(body: &[u8]) -> Result<Answer, String> {
+fn parse(body: &[u8]) -> Result<QueryAnswer, String> {
     let mut series = Vec::new();
     let warnings = json::read(body, &mut |one| {
         series.push(one);
@@ -141,10 +142,10 @@ fn parse(body: &[u8]) -> Result<Answer, String> {
         Some(b'{') => error.message,
         _ => "the answer is not JSON; check that the address is Prometheus's, and not a login page".into(),
     })?;
-    Ok(Answer { series, warnings })
+    Ok(QueryAnswer { series, warnings })
 }
 
-fn refusal(status: StatusCode, body: &[u8]) -> Failure {
+fn refusal(status: StatusCode, body: &[u8]) -> QueryError {
     #[derive(serde::Deserialize)]
     struct Refusal {
         error: String,
@@ -158,7 +159,7 @@ fn refusal(status: StatusCode, body: &[u8]) -> Failure {
         400 | 422 => "check the query, or use a recording rule",
         _ => "try again later",
     };
-    Failure {
+    QueryError {
         message: format!("the server answered {status} ({reason}); {fix}"),
         too_much: matches!(status.as_u16(), 422 | 503 | 504),
     }

@@ -51,11 +51,12 @@ fn every_form_of_a_history_reads_the_same() {
            [{"values":[[1768298400,"0.25"],[1768298700,"NaN"]],"metric":{"namespace":"web"}}]"#,
     ];
     let utf16: Vec<u8> = format!("\u{feff}{PLAIN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let windows = PLAIN.chars().map(|character| character as u8).collect();
+    // What is not read may be in any code page.
+    let windows_title = [b"\xdcbersicht\n", PLAIN.as_bytes()].concat();
     let members = [gzip(&PLAIN.as_bytes()[..40]), gzip(&PLAIN.as_bytes()[40..])].concat();
     let expected =
         [(1_767_348_000, "café", Signal::CpuUsage, 1.234), (1_768_298_400, "web", Signal::CpuUsage, 0.25)];
-    for bytes in texts.map(Vec::from).into_iter().chain([gzip(&utf16), utf16, windows, members]) {
+    for bytes in texts.map(Vec::from).into_iter().chain([gzip(&utf16), utf16, windows_title, members]) {
         assert_eq!(values(&read(&bytes).unwrap()), expected, "{}", String::from_utf8_lossy(&bytes));
     }
 }
@@ -102,6 +103,10 @@ fn a_file_that_cannot_be_a_history_is_refused() {
         (Vec::new(), "no samples"),
         (packed[..packed.len() - 4].into(), "cut short"),
         (bomb, "times its size"),
+        (PLAIN.chars().map(|character| character as u8).collect(), "not UTF-8; save"),
+        (b"Time,caf\xe9\n1767348000,1".into(), "not UTF-8; save"),
+        (PLAIN.encode_utf16().flat_map(u16::to_le_bytes).collect(), "UTF-16 without a byte-order mark"),
+        (PLAIN.encode_utf16().flat_map(u16::to_be_bytes).collect(), "UTF-16 without a byte-order mark"),
         (b"PK\x03\x04".into(), "save the sheet as CSV"),
         (b"2026-01-01,a,1".into(), "not a header"),
         (b"timestamp,cpu_usage".into(), "named namespace"),
@@ -184,7 +189,7 @@ proptest! {
     #[test]
     fn a_damaged_file_gives_a_history_or_a_line(edits in prop::collection::vec((1..PLAIN.len(), any::<u8>()), 1..4)) {
         let mut bytes = Vec::from(PLAIN);
-        edits.into_iter().for_each(|(index, byte)| bytes[index] = byte);
+        for (index, byte) in edits { bytes[index] = byte; }
         match read(bytes) {
             Ok(history) => prop_assert!((1..=2).contains(&history.samples())),
             Err(error) => prop_assert!(error.line.is_some() || error.is_empty_history(), "{}", error),

@@ -5,25 +5,27 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::api::PostParams;
 use kube::{Api, Client};
-use tidemark_arbiter_webhook::{PROBE, bundle_expiry};
 use tidemark_cluster::crd::{Mode, rfc3339};
 use tidemark_cluster::index::Index;
-use tidemark_cluster::names::{TIDEMARK, WEBHOOK};
+use tidemark_cluster::names::{PROBE, TIDEMARK, WEBHOOK};
 use tidemark_cluster::{describe, now};
 use tidemark_controller::usage::Source;
 use tidemark_history::prometheus;
+use x509_parser::pem::Pem;
 
-use super::{Finding, fail, ok, some, warn};
-use crate::cluster::failed;
+use super::finding::{Finding, fail, first_few, ok, warn};
+use crate::read::{self, failed};
 
 const TESTED_MINOR: u32 = 34;
-/// The first with match conditions on webhooks as a stable feature.
+/// The first version with match conditions on webhooks as a stable feature.
 const OLDEST_MINOR: u32 = 30;
+/// A CA that expires within this time gets a warning.
 const SOON_SECONDS: i64 = 14 * 86_400;
 
 pub async fn version(client: &Client) -> anyhow::Result<Finding> {
     let info = client.apiserver_version().await.map_err(failed("reading the version"))?;
-    let (version, fix) = (info.git_version, format!("upgrade to 1.{TESTED_MINOR}"));
+    let version = info.git_version;
+    let fix = format!("upgrade to 1.{TESTED_MINOR}");
     Ok(match info.minor.trim_end_matches('+').parse::<u32>()? {
         TESTED_MINOR.. => ok(format!("Kubernetes {version}")),
         OLDEST_MINOR.. => warn(
@@ -34,6 +36,13 @@ pub async fn version(client: &Client) -> anyhow::Result<Finding> {
         ),
         _ => fail(format!("Kubernetes {version} is too old"), fix),
     })
+}
+
+pub async fn crds(client: &Client) -> Finding {
+    match read::require_crds(client).await {
+        Ok(()) => ok("installed"),
+        Err(error) => fail(error.to_string(), "install the chart, or the CRDs alone"),
+    }
 }
 
 pub async fn operator(client: &Client, index: &Index, namespace: &str) -> anyhow::Result<Finding> {
@@ -79,7 +88,7 @@ pub async fn usage(
         (None, count, 0) => return Ok(ok(format!("the operator measures all {count} namespaces"))),
         (None, ..) => {
             return Ok(warn(
-                format!("the operator has no usage for {}", some(&unknown)),
+                format!("the operator has no usage for {}", first_few(&unknown)),
                 "check that the source covers their nodes",
             ));
         }
@@ -132,6 +141,12 @@ pub async fn webhook(client: &Client, index: &Index) -> anyhow::Result<Finding> 
         ),
         Err(error) => anyhow::bail!(describe(&error)),
     })
+}
+
+/// When the last of the certificates in a PEM bundle expires, in Unix seconds.
+pub fn bundle_expiry(bundle: &[u8]) -> Option<i64> {
+    let blocks = Pem::iter_from_buffer(bundle).map_while(Result::ok);
+    blocks.filter_map(|block| Some(block.parse_x509().ok()?.validity().not_after.timestamp())).max()
 }
 
 pub async fn certificates(client: &Client) -> anyhow::Result<Finding> {

@@ -1,39 +1,25 @@
 //! History and present usage from a server that speaks Prometheus's HTTP API.
 
+mod config;
 mod http;
 mod queries;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
-use http::{Http, blocking};
 use tidemark_features::{Reading, Resource, Signal, usable};
 
+pub use self::config::Config;
+use self::http::{Http, blocking};
 use crate::json::Series;
 use crate::limits::{MAX_RANGE_DAYS, YEARS, within_years};
 use crate::notes::instant;
-use crate::series::{Distinct, namespace_in};
+use crate::series::{OneSeriesEach, namespace_in};
 use crate::{Builder, Error, History};
 
 const STEP_SECONDS: i64 = 60;
 /// A day: far below the 11,000 points that Prometheus allows, since it also limits samples loaded.
 const PAGE_POINTS: i64 = 1440;
 const MIN_PAGE_POINTS: i64 = 5;
-
-#[derive(Clone, Debug, Default)]
-pub struct Config {
-    /// Up to, and without, `/api/v1`.
-    pub url: String,
-    /// Read again for each request.
-    pub bearer_token_file: Option<PathBuf>,
-    /// PEM certificates to trust beside the system's.
-    pub ca_file: Option<PathBuf>,
-    /// Sent as `X-Scope-OrgID`.
-    pub tenant: Option<String>,
-    /// PromQL that gives a series for each `namespace`, in place of or beside the built-in queries.
-    /// An empty query turns its signal off.
-    pub queries: BTreeMap<Signal, String>,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ContainerId {
@@ -57,7 +43,7 @@ pub struct Current {
 pub struct Client {
     http: Http,
     queries: BTreeMap<Signal, String>,
-    /// Those of `queries` that [`Self::current`] asks.
+    /// The signals that [`Self::current`] asks.
     live: Vec<Signal>,
 }
 
@@ -76,7 +62,8 @@ impl Client {
     /// A sample for each whole minute from start to end, both included. A server without any
     /// gives an error that [`Error::is_empty_history`].
     pub async fn history(&self, start_unix_seconds: i64, end_unix_seconds: i64) -> Result<History, Error> {
-        let (start, end) = (start_unix_seconds, end_unix_seconds);
+        let start = start_unix_seconds;
+        let end = end_unix_seconds;
         if start > end || ![start, end].iter().all(|time| within_years(time.saturating_mul(1000))) {
             return Err(self.error(format!("the range must run forwards, within {YEARS}")));
         }
@@ -109,7 +96,7 @@ impl Client {
         [mut minute, last]: [i64; 2],
         builder: &mut Builder,
     ) -> Result<(), String> {
-        let mut distinct = Distinct::default();
+        let mut distinct = OneSeriesEach::default();
         let mut page = PAGE_POINTS;
         while minute <= last {
             let points = page.min(last - minute + 1);
@@ -123,8 +110,12 @@ impl Client {
                 }
                 Err(failure) => return Err(failure.message),
             };
-            answer.warnings.iter().for_each(|warning| builder.notes.remark(warning));
-            answer.series.iter().try_for_each(|series| distinct.add(series, signal, builder))?;
+            for warning in &answer.warnings {
+                builder.notes.remark(warning);
+            }
+            for series in &answer.series {
+                distinct.add(series, signal, builder)?;
+            }
             minute += points;
         }
         distinct.finish()
@@ -160,11 +151,11 @@ impl Client {
         let answer =
             self.http.get("query", &[("query", &self.queries[&signal])]).await.map_err(|f| f.message)?;
         current.warnings.extend(answer.warnings);
-        let (mut distinct, mut names) = (Distinct::default(), Builder::default());
-        answer
-            .series
-            .iter()
-            .try_for_each(|series| distinct.namespace(&series.metric, &mut names).map(drop))?;
+        let mut distinct = OneSeriesEach::default();
+        let mut names = Builder::default();
+        for series in &answer.series {
+            distinct.namespace(&series.metric, &mut names)?;
+        }
         distinct.finish()?;
         for series in &answer.series {
             if let (Some(namespace), Some(value)) = (namespace_in(&series.metric), latest(series)) {

@@ -8,12 +8,14 @@ use tidemark_cluster::index::Index;
 use tidemark_cluster::slim::{Name, Node};
 use tidemark_features::{MIB, Quantity, Resource};
 
-use super::{Finding, fail, ok, some, warn};
-use crate::cluster::{self, failed};
+use super::finding::{Finding, fail, first_few, ok, warn};
+use crate::read::{self, failed};
 
 /// The kubelet's default of 100Mi is gone before it next looks.
 const LEAST_THRESHOLD: f64 = 300.0 * MIB;
+/// How many kubelets are asked for their settings, and how many of them at a time.
 const MAX_NODES: usize = 200;
+const CONCURRENT_READS: usize = 8;
 const GITOPS_MANAGERS: [&str; 4] = ["argocd", "kustomize-controller", "helm-controller", "fleet"];
 const GITOPS_MARKS: [&str; 4] =
     ["argocd.argoproj.io/", "kustomize.toolkit.fluxcd.io/", "helm.toolkit.fluxcd.io/", "meta.helm.sh/"];
@@ -46,11 +48,12 @@ pub async fn eviction_thresholds(client: &Client, index: &Index) -> anyhow::Resu
     };
     let ready = index.nodes().iter().filter(|(_, node)| node.ready).take(MAX_NODES);
     let verdicts: Vec<Option<String>> =
-        futures::stream::iter(ready).map(low).buffered(8).try_collect().await?;
-    let (checked, low): (_, Vec<String>) = (verdicts.len(), verdicts.into_iter().flatten().collect());
+        futures::stream::iter(ready).map(low).buffered(CONCURRENT_READS).try_collect().await?;
+    let checked = verdicts.len();
+    let low: Vec<String> = verdicts.into_iter().flatten().collect();
     let message = format!(
         "the kubelets of {} evict only under 300Mi of free memory, which a growing Pod outruns",
-        some(&low)
+        first_few(&low)
     );
     let fix = "before memory is oversold, set the kubelet's evictionHard memory.available to 300Mi or more";
     Ok(match (low.is_empty(), pods || nodes) {
@@ -78,31 +81,27 @@ pub async fn gitops(client: &Client, index: &Index) -> anyhow::Result<Finding> {
             quota.labels().keys().chain(quota.annotations().keys()).any(|key| key.starts_with(mark))
         });
         let editor = status.edits.values().find(|edit| edit.is_contesting()).map(|edit| edit.editor.as_str());
-        contested.extend(
-            editor
-                .or(manager)
-                .or(mark)
-                .map(|tool| format!("{namespace}/{} ({})", quota.name_any(), tool.trim_end_matches('/'))),
-        );
+        if let Some(tool) = editor.or(manager).or(mark) {
+            contested.push(format!("{namespace}/{} ({})", quota.name_any(), tool.trim_end_matches('/')));
+        }
     };
-    cluster::each(client, judge).await?;
-    Ok(match contested.is_empty() {
-        true => ok("no managed quota has another owner"),
-        false => warn(
-            format!("another tool also owns {}", some(&contested)),
-            "take their CPU and memory requests out of Git; in Argo CD, use ignoreDifferences on /spec/hard with RespectIgnoreDifferences=true",
-        ),
-    })
+    read::each(client, judge).await?;
+    if contested.is_empty() {
+        return Ok(ok("no managed quota has another owner"));
+    }
+    Ok(warn(
+        format!("another tool also owns {}", first_few(&contested)),
+        "take their CPU and memory requests out of Git; in Argo CD, use ignoreDifferences on /spec/hard with \
+         RespectIgnoreDifferences=true",
+    ))
 }
 
 pub fn shortfall(index: &Index) -> Finding {
-    cluster::shortfall(index).map_or_else(
-        || ok("every Pod would fit at its declared requests"),
-        |short| {
-            warn(
-                format!("{short} would not fit without Tidemark"),
-                "keep two replicas running, and add nodes before you uninstall",
-            )
-        },
-    )
+    match read::shortfall(index) {
+        None => ok("every Pod would fit at its declared requests"),
+        Some(short) => warn(
+            format!("{short} would not fit without Tidemark"),
+            "keep two replicas running, and add nodes before you uninstall",
+        ),
+    }
 }

@@ -8,11 +8,11 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client};
 use tidemark_cluster::index::Index;
+use tidemark_cluster::names::OPERATOR_SELECTOR;
 use tidemark_cluster::review::{Action, Reviewer, User};
 
-use super::{Finding, fail, ok, some};
-use crate::cluster::failed;
-use crate::uninstall::OPERATOR;
+use super::finding::{Finding, fail, first_few, ok};
+use crate::read::failed;
 
 /// Group, resources, verbs, and whether they are needed only in Tidemark's namespace.
 const NEEDED: [(&str, &str, &str, bool); 13] = [
@@ -23,7 +23,7 @@ const NEEDED: [(&str, &str, &str, bool); 13] = [
         false,
     ),
     ("", "resourcequotas limitranges", "create patch delete", false),
-    ("", "events", "create", false),
+    ("events.k8s.io", "events", "create patch", false),
     ("apps", "deployments replicasets statefulsets daemonsets", "list watch", false),
     ("apps", "replicasets statefulsets daemonsets", "patch", false),
     ("batch", "jobs", "list watch patch", false),
@@ -38,8 +38,9 @@ const NEEDED: [(&str, &str, &str, bool); 13] = [
 
 /// The operator's service account, or outside a cluster whoever runs this.
 async fn subject(client: &Client, namespace: &str) -> anyhow::Result<User> {
-    let found =
-        Api::<Pod>::namespaced(client.clone(), namespace).list(&ListParams::default().labels(OPERATOR)).await;
+    let found = Api::<Pod>::namespaced(client.clone(), namespace)
+        .list(&ListParams::default().labels(OPERATOR_SELECTOR))
+        .await;
     let account = found
         .map_err(failed("looking for the operator"))?
         .into_iter()
@@ -65,11 +66,9 @@ async fn subject(client: &Client, namespace: &str) -> anyhow::Result<User> {
 }
 
 pub async fn check(client: &Client, index: &Index, namespace: &str) -> anyhow::Result<Finding> {
-    let (user, reviewer, mut lacking) = (
-        Arc::new(subject(client, namespace).await?),
-        Reviewer::new(client.clone(), Duration::ZERO),
-        Vec::new(),
-    );
+    let user = Arc::new(subject(client, namespace).await?);
+    let reviewer = Reviewer::new(client.clone(), Duration::ZERO);
+    let mut lacking = Vec::new();
     for (group, resources, verbs, own) in NEEDED {
         for (resource, verb) in
             resources.split(' ').flat_map(|resource| verbs.split(' ').map(move |verb| (resource, verb)))
@@ -81,17 +80,17 @@ pub async fn check(client: &Client, index: &Index, namespace: &str) -> anyhow::R
             }
         }
     }
-    let guards = Action { verb: "patch", group: "", resource: "nodes", namespace: None, name: None };
+    let taints = Action { verb: "patch", group: "", resource: "nodes", namespace: None, name: None };
     if index.node_policies().values().any(|rules| index.enforces_on_nodes(rules))
-        && !reviewer.allows(&user, &guards).await?
+        && !reviewer.allows(&user, &taints).await?
     {
         lacking.push("patch nodes (see rbac.nodes)".into());
     }
-    Ok(match lacking.is_empty() {
-        true => ok(format!("{} has what the operator needs", user.name)),
-        false => fail(
-            format!("{} may not {}", user.name, some(&lacking)),
-            "bind the chart's ClusterRole and Role to it; `helm upgrade` restores them",
-        ),
-    })
+    if lacking.is_empty() {
+        return Ok(ok(format!("{} has what the operator needs", user.name)));
+    }
+    Ok(fail(
+        format!("{} may not {}", user.name, first_few(&lacking)),
+        "bind the chart's ClusterRole and Role to it; `helm upgrade` restores them",
+    ))
 }

@@ -1,5 +1,6 @@
 //! Tables in text: a row for each namespace and time, or Grafana's column for each namespace.
 
+mod cells;
 mod convention;
 mod header;
 mod lines;
@@ -8,30 +9,30 @@ mod rows;
 mod time;
 mod unit;
 
-use std::borrow::Cow;
 use std::io::BufRead;
 
-use header::{Header, Layout};
-use lines::{Cells, Lines};
-use rows::Rows;
-pub use time::offset_seconds;
+use tidemark_plumbing::text;
 
+use self::cells::Cells;
+use self::header::{Header, Layout};
+use self::lines::Lines;
+use self::rows::Rows;
 use crate::error::LineError;
 use crate::limits::MAX_TITLE_LINES;
 use crate::notes::{Topic, quoted};
 use crate::options::folded;
 use crate::{Builder, ReadOptions};
 
-pub fn read(text: impl BufRead, options: &ReadOptions, builder: &mut Builder) -> Result<(), LineError> {
-    let mut lines = Lines::new(text);
+pub fn read(file: impl BufRead, options: &ReadOptions, builder: &mut Builder) -> Result<(), LineError> {
+    let mut lines = Lines::new(file);
     let mut cells = Cells::default();
+    let mut header_cells = Cells::default();
     let mut rows = Rows::new(options);
     let mut layout: Option<Layout> = None;
     // Text is a title only if a header follows it. Until then, this is what would be wrong with it.
     let mut titles: Vec<LineError> = Vec::new();
     while lines.advance()? {
         let line = lines.number;
-        let here = |message| LineError::new(line, message);
         builder.notes.line = line;
         if is_empty(&lines.text) {
             continue;
@@ -41,7 +42,8 @@ pub fn read(text: impl BufRead, options: &ReadOptions, builder: &mut Builder) ->
             lines.split(layout.separator, &mut cells)?;
             match rows.time(layout, &cells) {
                 Ok(instant) if titles.is_empty() => {
-                    rows.add(instant, layout, &cells, builder).map_err(here)?;
+                    rows.add(instant, layout, &cells, builder)
+                        .map_err(|message| error_at(&lines, message))?;
                     continue;
                 }
                 Ok(_) => break,
@@ -52,8 +54,8 @@ pub fn read(text: impl BufRead, options: &ReadOptions, builder: &mut Builder) ->
                 Err(message) => complaint = Some(message),
             }
         }
-        if let Some(header) =
-            Header::find(&lines.text).filter(|_| !lines.text.starts_with(b"# ") || layout.is_none())
+        if let Some(header) = Header::find(&lines.text, &mut header_cells)
+            .filter(|_| !lines.text.starts_with(b"# ") || layout.is_none())
         {
             // Another separator means another program, with its own dates and decimals.
             if let Some(old) = layout.filter(|old| old.separator != header.separator) {
@@ -64,11 +66,12 @@ pub fn read(text: impl BufRead, options: &ReadOptions, builder: &mut Builder) ->
                 builder.notes.count(Topic::SkippedLine);
             }
             builder.notes.line = line;
-            layout = Some(header.layout(options.column, builder).map_err(here)?);
+            layout =
+                Some(header.layout(options.column, builder).map_err(|message| error_at(&lines, message))?);
         } else if is_comment(&lines.text) {
             builder.notes.count(Topic::SkippedLine);
         } else if !is_separator_hint(&lines.text) {
-            titles.push(here(complaint.unwrap_or_else(|| no_header(&lines.text))));
+            titles.push(error_at(&lines, complaint.unwrap_or_else(|| no_header(&lines.text))));
             if titles.len() > MAX_TITLE_LINES || is_data(&lines.text, layout.as_ref(), &cells) {
                 break;
             }
@@ -81,10 +84,12 @@ pub fn read(text: impl BufRead, options: &ReadOptions, builder: &mut Builder) ->
     }
 }
 
-/// Excel's plain "CSV" is in the Windows code page, not UTF-8.
-fn decode(cell: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(cell)
-        .map_or_else(|_| encoding_rs::WINDOWS_1252.decode_without_bom_handling(cell).0, Cow::from)
+/// An error in the present line. If the line is not text, that is the cause, whatever else is wrong.
+fn error_at<R>(lines: &Lines<R>, message: String) -> LineError {
+    match text::check(&lines.text) {
+        Ok(_) => LineError::new(lines.number, message),
+        Err(cause) => LineError::new(lines.number, cause),
+    }
 }
 
 fn no_header(line: &[u8]) -> String {
@@ -107,13 +112,13 @@ fn is_comment(line: &[u8]) -> bool {
 }
 
 fn is_separator_hint(line: &[u8]) -> bool {
-    line.len() < 10 && line.contains(&b'=') && folded(&decode(line)) == "sep"
+    line.len() < 10 && line.contains(&b'=') && folded(&String::from_utf8_lossy(line)) == "sep"
 }
 
 /// A row of totals, or one without a time or a value.
 fn is_summary(layout: &Layout, cells: &Cells) -> bool {
     const LABELS: [&str; 7] = ["total", "totals", "grandtotal", "sum", "average", "mean", "max"];
-    let is_label = |cell| LABELS.contains(&folded(&decode(cell)).as_str());
+    let is_label = |cell| LABELS.contains(&folded(&String::from_utf8_lossy(cell)).as_str());
     match cells.get(layout.time) {
         b"" => is_label(cells.get(0)) || cells.iter().all(number::is_blank),
         time => is_label(time),

@@ -1,4 +1,4 @@
-//! What the commands that look at a cluster once have in common.
+//! Reads a cluster once, for the commands that do not watch it.
 
 use std::fmt::Debug;
 
@@ -12,8 +12,10 @@ use tidemark_cluster::index::{Index, Indexed};
 use tidemark_cluster::{describe, has_code};
 use tidemark_features::{Quantity, Resource};
 
+/// How many objects are listed at a time.
 const PAGE: u32 = 500;
 
+/// Turns an error of the client into one that says `what` was being done.
 pub fn failed(what: impl std::fmt::Display) -> impl FnOnce(kube::Error) -> anyhow::Error {
     move |error| anyhow!("{what}: {}", describe(&error))
 }
@@ -23,13 +25,16 @@ pub async fn each<K>(client: &Client, mut visit: impl FnMut(K)) -> anyhow::Resul
 where
     K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
 {
-    let (api, mut parameters) = (Api::<K>::all(client.clone()), ListParams::default().limit(PAGE));
+    let api = Api::<K>::all(client.clone());
+    let mut parameters = ListParams::default().limit(PAGE);
     loop {
         let page = match api.list(&parameters).await {
             Err(error) if has_code(&error, 404) => return Ok(()),
             page => page.map_err(failed(format!("listing {}", K::plural(&()))))?,
         };
-        page.items.into_iter().for_each(&mut visit);
+        for object in page.items {
+            visit(object);
+        }
         parameters.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if parameters.continue_token.is_none() {
             return Ok(());
@@ -37,6 +42,7 @@ where
     }
 }
 
+/// Adds every object of a kind to the index.
 pub async fn add<K: Indexed + Clone + Debug + DeserializeOwned>(
     client: &Client,
     index: &mut Index,
@@ -45,7 +51,7 @@ pub async fn add<K: Indexed + Clone + Debug + DeserializeOwned>(
 }
 
 /// The namespaces, nodes, Pods, quotas and Tidemark's own objects, as they are now.
-pub async fn read(client: &Client, own_namespace: &str) -> anyhow::Result<Index> {
+pub async fn index(client: &Client, own_namespace: &str) -> anyhow::Result<Index> {
     let mut index = Index::new(own_namespace);
     add::<core::Namespace>(client, &mut index).await?;
     add::<core::Node>(client, &mut index).await?;
@@ -72,7 +78,7 @@ pub async fn require_crds(client: &Client) -> anyhow::Result<()> {
     }
 }
 
-/// In words, or `None` if everything would fit without Tidemark.
+/// The declared requests that would not fit on the nodes, in words. `None` if everything would fit without Tidemark.
 pub fn shortfall(index: &Index) -> Option<String> {
     let short = index.shortfall();
     let parts = Resource::ALL

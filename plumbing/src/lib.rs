@@ -1,0 +1,5 @@
+//! What any program needs, each as one call into a library, so that every crate does it the same way.
+
+pub mod backoff;
+pub mod body;
+pub mod text;
