@@ -2,15 +2,16 @@
 
 use k8s_openapi::api::core::v1 as core;
 use serde_json::Value;
+use tidemark_cluster::annotations::original_requests;
 use tidemark_cluster::index::Index;
 use tidemark_cluster::names::{ORIGINAL_REQUESTS, OVERSELL_REASON};
-use tidemark_cluster::oversell::{self, Landing, annotation};
+use tidemark_cluster::oversell::{self, PossibleNodes};
 use tidemark_cluster::slim::{self, Pool, pod_resources};
 use tidemark_features::{PerResource, Resource};
 use tidemark_policy::grant::Grant;
 use tidemark_policy::peaks::Peaks;
 use tidemark_policy::pod::Role;
-use tidemark_policy::shrink::{Plan, Setting, plan};
+use tidemark_policy::shrink::{ShrinkInputs, ShrinkPlan, plan};
 
 use crate::review::{AdmissionError, Changes, typed};
 
@@ -37,28 +38,28 @@ impl<'a> NewPod<'a> {
     pub fn decide(
         &self,
         index: &Index,
-        grants: impl FnOnce(&Landing) -> PerResource<Grant>,
+        grants: impl FnOnce(&PossibleNodes) -> PerResource<Grant>,
         peaks: &Peaks,
         now: i64,
-    ) -> Plan {
+    ) -> ShrinkPlan {
         let (meta, no_spec) = (&self.typed.metadata, Default::default());
         let name = meta.name.as_deref().or(meta.generate_name.as_deref()).unwrap_or_default();
         let (namespace, traits) = (index.namespace(self.namespace), &self.slim.traits);
-        let landing = Landing::of(index, self.typed.spec.as_ref().unwrap_or(&no_spec));
+        let landing = PossibleNodes::of(index, self.typed.spec.as_ref().unwrap_or(&no_spec));
         let mut facts = oversell::facts(index, self.namespace, name, traits);
         facts.opted_out |= landing.opts_out();
-        let setting = Setting {
+        let setting = ShrinkInputs {
             facts,
             grants: grants(&landing),
             floors: namespace.map(oversell::floors).unwrap_or_default(),
             peaks: peaks.of(&oversell::workload(namespace, name, traits)),
             now,
         };
-        plan(&self.slim.shape.spec, &annotation::read(meta), &setting)
+        plan(&self.slim.shape.spec, &original_requests::read(meta).unwrap_or_default(), &setting)
     }
 
     /// The patch that carries out `plan`, and the Pod that applying it gave.
-    pub fn patch(&self, plan: &Plan) -> Result<(Changes, Value), AdmissionError> {
+    pub fn patch(&self, plan: &ShrinkPlan) -> Result<(Changes, Value), AdmissionError> {
         let (mut changes, before) = (Changes::default(), &self.slim.shape.spec.containers);
         let inits = before.iter().filter(|container| container.role != Role::App).count();
         for (position, (old, new)) in before.iter().zip(&plan.pod.containers).enumerate() {
@@ -74,8 +75,13 @@ impl<'a> NewPod<'a> {
                 }
             }
         }
-        let record = (!plan.record.is_empty()).then(|| annotation::write(&plan.record));
-        changes.annotate(self.object, ORIGINAL_REQUESTS, record.as_deref());
+        if !self.slim.traits.newer_format {
+            changes.annotate(
+                self.object,
+                ORIGINAL_REQUESTS,
+                original_requests::encode(&plan.record).as_deref(),
+            );
+        }
         // A mirror Pod is the kubelet's copy of a file, and is not even annotated.
         if !self.slim.traits.mirror {
             changes.annotate(self.object, OVERSELL_REASON, Some(&plan.explain()));

@@ -8,14 +8,14 @@ pub use manifest::{MAX_BYTES, Manifest, read};
 use serde_json::{Value, json};
 use tidemark_cluster::crd::QuotaPolicy;
 use tidemark_cluster::index::{Index, Indexed};
-use tidemark_cluster::oversell::{self, Landing};
+use tidemark_cluster::oversell::{self, PossibleNodes};
 use tidemark_cluster::slim::VerticalPodAutoscaler;
 use tidemark_features::PerResource;
 use tidemark_policy::grant::{Grant, Source};
 use tidemark_policy::peaks::Peaks;
 use tidemark_policy::pod::PodResources;
 use tidemark_policy::ratio::DEFAULT_CAPS;
-use tidemark_policy::shrink::Plan;
+use tidemark_policy::shrink::ShrinkPlan;
 
 use crate::pod_patch::NewPod;
 use crate::review::{AdmissionError, typed};
@@ -28,7 +28,7 @@ pub struct Previewed {
     /// A DaemonSet counts as one.
     pub replicas: u32,
     pub declared: PodResources,
-    pub plan: Plan,
+    pub plan: ShrinkPlan,
     /// The Pod as it would be admitted.
     pub pod: Value,
 }
@@ -106,7 +106,7 @@ fn one(
     let namespace = index.namespace(name);
     let defaults = namespace.map(|namespace| namespace.container_defaults()).unwrap_or_default();
     let Some((object, replicas)) = objects::pod(manifest, &defaults)? else { return Ok(None) };
-    let grants = |landing: &Landing| {
+    let grants = |landing: &PossibleNodes| {
         let by_policy = index.policy_for(name).zip(namespace).map(|(policy, namespace)| {
             oversell::grants(index, 0, policy, namespace, landing, policy.ratio_caps())
         });

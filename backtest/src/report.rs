@@ -5,8 +5,8 @@ use tidemark_draw::{HeatRow, card, chart, chart_legend, heatmap, heatmap_legend,
 use tidemark_features::Resource;
 use tidemark_model::Kind;
 
+use crate::summary::{Backtest, Figures, Namespace, Totals};
 use crate::verdict::{in_units, is_outlier, label, model_label, percent};
-use crate::{Backtest, Figures, Namespace, Totals};
 
 /// A heatmap shows this many namespaces, those that missed most.
 const HEATMAP_ROWS: usize = 50;

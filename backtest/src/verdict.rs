@@ -5,7 +5,7 @@ use tidemark_engine::Settings;
 use tidemark_features::{PerResource, Resource};
 use tidemark_model::Kind;
 
-use crate::{Namespace, Totals};
+use crate::summary::{Namespace, Totals};
 
 /// The bounds count as having held if they missed at most this many times as often as they may.
 const TOLERANCE: f64 = 1.5;

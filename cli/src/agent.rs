@@ -51,7 +51,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let own_ca = Some(Path::new(ACCOUNT_CA)).filter(|file| file.exists() && !args.kubelet_insecure_tls);
-    let config = tidemark_agent::Config {
+    let config = tidemark_agent::AgentConfig {
         node: args.node,
         operators: args.operator,
         operator_ca: args.operator_ca,

@@ -31,7 +31,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         args.since.map(|age| timestamp(jiff::Timestamp::now().as_millisecond() - age.as_millis() as i64));
     let mut request =
         ListAuditRequest { namespace: args.namespace.unwrap_or_default(), since, ..Default::default() };
-    let (mut client, mut records) = (args.client.prediction().await?, Vec::<AuditRecord>::new());
+    let mut client = args.client.prediction().await?;
+    let mut records = Vec::<AuditRecord>::new();
     loop {
         request.page_size = args.limit - records.len() as u32;
         let page = client.list_audit(request.clone()).await.map_err(refusal)?.into_inner();

@@ -66,21 +66,24 @@ pub fn replay(
     let (first, last) = history.span().context("the history holds no sample")?;
     let bar = ProgressBar::new((last - first) as u64)
         .with_style(ProgressStyle::with_template("replaying {wide_bar} {percent}% {eta}")?);
-    let (mut writer, mut shown) = (
-        forecasts
-            .as_ref()
-            .map(|output| ForecastWriter::new(BufWriter::with_capacity(1 << 16, output.file()))),
-        first,
-    );
+    let mut writer = forecasts
+        .as_ref()
+        .map(|output| ForecastWriter::new(BufWriter::with_capacity(1 << 16, output.file())));
+    let mut shown = first;
     let backtest = tidemark_backtest::run(history, settings, |decided| {
-        writer.iter_mut().for_each(|writer| writer.write(decided));
-        if std::mem::replace(&mut shown, decided.slot) != shown {
+        if let Some(writer) = &mut writer {
+            writer.write(decided);
+        }
+        if decided.slot != shown {
+            shown = decided.slot;
             bar.set_position((shown - first) as u64);
         }
     });
     bar.finish_and_clear();
     let written = writer.map_or(Ok(()), ForecastWriter::finish);
-    forecasts.map(|output| output.finish(written)).transpose()?;
+    if let Some(output) = forecasts {
+        output.finish(written)?;
+    }
     backtest.context("the history holds no sample")
 }
 
@@ -99,11 +102,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     spinner.finish_and_clear();
     let history = history?;
-    history.notes().iter().for_each(|note| output::tell(&format!("note: {}", printable(note))));
+    for note in history.notes() {
+        output::tell(&format!("note: {}", printable(&note)));
+    }
 
     let [forecasts, report] =
         [&args.forecasts, &args.report].map(|path| path.as_deref().map(OutputFile::create).transpose());
-    let (forecasts, report) = (forecasts?, report?);
+    let forecasts = forecasts?;
+    let report = report?;
     let backtest = replay(&history, args.settings.settings(), forecasts)?;
     write_report(&backtest, report)?;
     if args.json { output::print_json(&backtest) } else { output::print(&backtest_table::render(&backtest)) }

@@ -83,10 +83,12 @@ impl Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let (settings, prepared) = (args.settings()?, args.admission.prepare()?);
+    let settings = args.settings()?;
+    let prepared = args.admission.prepare()?;
     let source =
         args.prometheus.client()?.map_or(Source::MetricsApi, |server| Source::Prometheus(Box::new(server)));
-    let (client, started) = (args.cluster.connect().await?, std::time::Instant::now());
+    let client = args.cluster.connect().await?;
+    let started = std::time::Instant::now();
     while let Err(error) = tidemark_admin::read::require_crds(&client).await {
         anyhow::ensure!(started.elapsed() < CRD_PATIENCE, error);
         tokio::time::sleep(CRD_PATIENCE / 20).await;
@@ -117,7 +119,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     tracing::info!(%grpc, %http, "listening");
 
     // Calls are answered until the Lease has been handed over.
-    let (stop, ended) = (CancellationToken::new(), CancellationToken::new());
+    let stop = CancellationToken::new();
+    let ended = CancellationToken::new();
     let work = async {
         let _ends = ended.drop_guard_ref();
         let Some(webhooks) =

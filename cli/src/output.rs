@@ -34,7 +34,7 @@ pub fn tell(line: &str) {
 pub struct OutputFile {
     path: PathBuf,
     file: File,
-    /// `None` for a device or a pipe, which is written in place.
+    /// The temporary name. A device or a pipe has none, and is written in place.
     draft: Option<TempPath>,
 }
 

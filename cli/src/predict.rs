@@ -15,7 +15,7 @@ use crate::output;
 const SHOWN_DRIVERS: usize = 8;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Ahead {
+enum HorizonArg {
     #[value(alias = "1h")]
     Hour,
     #[value(alias = "24h")]
@@ -27,7 +27,7 @@ pub struct Args {
     namespace: String,
     /// How far to look ahead
     #[arg(long, value_enum, default_value = "hour")]
-    horizon: Ahead,
+    horizon: HorizonArg,
     /// Ask this model in place of the active one
     #[arg(long, value_name = "ID")]
     model: Option<String>,
@@ -115,7 +115,8 @@ fn render(answer: &PredictResponse) -> String {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let horizon = [Horizon::Hour, Horizon::Day][args.horizon as usize].into();
-    let (mut client, model_id) = (args.client.prediction().await?, args.model.unwrap_or_default());
+    let mut client = args.client.prediction().await?;
+    let model_id = args.model.unwrap_or_default();
     if !args.watch {
         let request = PredictRequest {
             namespace: args.namespace,
@@ -126,7 +127,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         };
         let mut answer = client.predict(request).await.map_err(refusal)?.into_inner();
         if !args.explain {
-            answer.cpu.iter_mut().chain(&mut answer.memory).for_each(|forecast| forecast.drivers.clear());
+            for forecast in answer.cpu.iter_mut().chain(&mut answer.memory) {
+                forecast.drivers.clear();
+            }
         }
         return if args.json { output::print_json(&answer) } else { output::print(&render(&answer)) };
     }

@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow};
 use tidemark_arbiter_webhook::preview::{self, MAX_BYTES, Manifest, Previewed};
 use tidemark_features::{PerResource, Resource};
 use tidemark_policy::ratio::HIGHEST_CAPS;
-use tidemark_policy::shrink::Why;
+use tidemark_policy::shrink::ShrinkReason;
 
 use crate::args::between;
 use crate::output;
@@ -35,13 +35,14 @@ pub struct Args {
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<Manifest>> {
-    let (mut bytes, limit) = (Vec::new(), MAX_BYTES as u64 + 1);
-    let (source, read) = match path == Path::new("-") {
-        true => ("standard input".to_owned(), io::stdin().take(limit).read_to_end(&mut bytes)),
-        false => (
-            path.display().to_string(),
-            File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)),
-        ),
+    let is_stdin = path == Path::new("-");
+    let source = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
+    let limit = MAX_BYTES as u64 + 1;
+    let mut bytes = Vec::new();
+    let read = if is_stdin {
+        io::stdin().take(limit).read_to_end(&mut bytes)
+    } else {
+        File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes))
     };
     read.with_context(|| format!("cannot read {source}"))?;
     preview::read(&source, &bytes).map_err(|error| anyhow!(error))
@@ -71,12 +72,15 @@ fn workload(previewed: &Previewed) -> String {
 }
 
 fn summary(all: &[Previewed], resource: Resource) -> String {
-    let (mut declared, mut admitted, mut exempt) = (0.0, 0.0, BTreeMap::<&str, f64>::new());
+    let mut declared = 0.0;
+    let mut admitted = 0.0;
+    let mut exempt = BTreeMap::<&str, f64>::new();
     for previewed in all {
         let [before, after] = [&previewed.declared, &previewed.plan.pod]
             .map(|pod| pod.requests()[resource].to_f64() * f64::from(previewed.replicas));
-        (declared, admitted) = (declared + before, admitted + after);
-        if let Why::Exempt(exemption) = previewed.plan.why[resource] {
+        declared += before;
+        admitted += after;
+        if let ShrinkReason::Exempt(exemption) = previewed.plan.why[resource] {
             *exempt.entry(exemption.code()).or_default() += before;
         }
     }

@@ -25,7 +25,8 @@ pub fn start_logging(format: LogFormat) {
 
 /// Ends at SIGTERM or SIGINT. From this call on, neither kills the process.
 pub fn termination() -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -39,7 +39,7 @@ const HEADER: [&str; 9] =
     ["namespace", "resource", "unit", "declared", "admitted", "used", "exempt", "saved", "money"];
 
 #[derive(Serialize)]
-struct Line {
+struct SavingsRow {
     namespace: String,
     resource: &'static str,
     unit: &'static str,
@@ -51,19 +51,20 @@ struct Line {
     money: f64,
 }
 
-impl Line {
+impl SavingsRow {
     fn figures(&self) -> [f64; 6] {
         [self.declared, self.admitted, self.used, self.exempt, self.saved, self.money]
     }
 }
 
-fn lines(row: &NamespaceSavings, args: &Args) -> [Line; 2] {
+fn lines(row: &NamespaceSavings, args: &Args) -> [SavingsRow; 2] {
     [("cpu", "core-hours", row.cpu, args.cpu_price), ("memory", "GiB-hours", row.memory, args.memory_price)]
         .map(|(resource, unit, hours, price)| {
             let hours = hours.unwrap_or_default();
-            let (declared, admitted, saved) =
-                (hours.declared, hours.admitted, (hours.declared - hours.admitted).max(0.0));
-            Line {
+            let declared = hours.declared;
+            let admitted = hours.admitted;
+            let saved = (hours.declared - hours.admitted).max(0.0);
+            SavingsRow {
                 namespace: row.namespace.clone(),
                 resource,
                 unit,
@@ -77,8 +78,8 @@ fn lines(row: &NamespaceSavings, args: &Args) -> [Line; 2] {
         })
 }
 
-fn table(all: &[Line]) -> String {
-    let cells = |name: &str, line: &Line, figures: [f64; 6]| {
+fn table(all: &[SavingsRow]) -> String {
+    let cells = |name: &str, line: &SavingsRow, figures: [f64; 6]| {
         [name, line.resource, line.unit]
             .map(str::to_owned)
             .into_iter()
@@ -99,10 +100,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let time = date.to_zoned(TimeZone::UTC).map_err(|_| WrongCall(format!("{date} is out of range")))?;
         Ok::<_, WrongCall>(tidemark_proto::timestamp(time.timestamp().as_millisecond()))
     };
-    let (from, to) = (args.from.map(start).transpose()?, args.to.map(start).transpose()?);
+    let from = args.from.map(start).transpose()?;
+    let to = args.to.map(start).transpose()?;
     let request = GetSavingsRequest { namespace: args.namespace.clone().unwrap_or_default(), from, to };
     let answer = args.client.prediction().await?.get_savings(request).await.map_err(refusal)?.into_inner();
-    let all: Vec<Line> = answer.namespaces.iter().flat_map(|row| lines(row, &args)).collect();
+    let all: Vec<SavingsRow> = answer.namespaces.iter().flat_map(|row| lines(row, &args)).collect();
     if all.is_empty() {
         output::tell(
             "note: nothing was recorded in those days; an operator records the namespaces that a QuotaPolicy selects",
@@ -111,7 +113,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if args.csv {
         let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
         writer.write_record(HEADER)?;
-        all.iter().try_for_each(|line| writer.serialize(line))?;
+        for row in &all {
+            writer.serialize(row)?;
+        }
         return output::print(&String::from_utf8(writer.into_inner()?)?);
     }
     if args.json { output::print_json(&all) } else { output::print(&table(&all)) }

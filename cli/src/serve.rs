@@ -37,7 +37,9 @@ pub async fn serve(
         );
     }
     if let Some(history) = history {
-        history.notes().iter().for_each(|note| tracing::warn!(note, "reading the history"));
+        for note in history.notes() {
+            tracing::warn!(note, "reading the history");
+        }
         let taken = state.replay(&history).await?;
         tracing::info!(slots = taken.accepted, known_already = taken.late, "learned the history");
         if taken.over_limit > 0 {
@@ -49,7 +51,8 @@ pub async fn serve(
         }
     }
     let served = async {
-        let (termination, server) = (process::termination()?, service.bind()?);
+        let termination = process::termination()?;
+        let server = service.bind()?;
         let (grpc, http) = server.addresses()?;
         let url = format!("{}://{http}", if service.tls().is_some() { "https" } else { "http" });
         if !(grpc.ip().is_loopback() && http.ip().is_loopback())

@@ -51,7 +51,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     } else {
         args.reading.read(&args.files)?
     };
-    history.notes().iter().for_each(|note| output::tell(&format!("note: {}", printable(note))));
+    for note in history.notes() {
+        output::tell(&format!("note: {}", printable(&note)));
+    }
     let setup = ClusterSetup::new(&history, args.nodes.into(), args.load).map_err(anyhow::Error::msg)?;
     let chosen = |scenario: &Scenario| args.scenario.is_empty() || args.scenario.contains(scenario);
     let scenarios: Vec<_> = Scenario::ALL.into_iter().filter(chosen).collect();

@@ -42,9 +42,10 @@ enum Action {
 }
 
 async fn download(client: &ClientArgs, file: &Path) -> anyhow::Result<()> {
-    let (output, mut admin) = (OutputFile::create(file)?, client.admin().await?);
-    let (mut pieces, mut written) =
-        (admin.backup(BackupRequest {}).await.map_err(refusal)?.into_inner(), Ok(()));
+    let output = OutputFile::create(file)?;
+    let mut admin = client.admin().await?;
+    let mut pieces = admin.backup(BackupRequest {}).await.map_err(refusal)?.into_inner();
+    let mut written = Ok(());
     while written.is_ok()
         && let Some(piece) = pieces.message().await.map_err(refusal)?
     {

@@ -47,5 +47,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
              remove its Leases and Secrets",
         );
     }
+    for node in &leftovers.newer_nodes {
+        output::tell(&format!(
+            "note: a newer Tidemark has oversold the node {node}; uninstall with that release"
+        ));
+    }
     output::print(&shrunk_list(&leftovers.shrunk_pods))
 }

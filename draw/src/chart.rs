@@ -5,7 +5,7 @@ use std::fmt::Write;
 use maud::{Markup, html};
 use tidemark_features::{GIB, MIB, Resource};
 
-use crate::{Bucket, Timeline};
+use crate::timeline::{Bucket, Timeline};
 
 const LEFT: f64 = 50.0;
 const RIGHT: f64 = 530.0;
@@ -53,7 +53,8 @@ fn x(place: f64) -> f64 {
 
 /// A staircase, broken at gaps. With `filled`, each piece is closed down to the axis.
 fn steps(timeline: &Timeline, axis: &Axis, field: fn(&Bucket) -> Option<f32>, filled: bool) -> String {
-    let (mut path, mut level) = (String::new(), None);
+    let mut path = String::new();
+    let mut level = None;
     let heights = timeline
         .buckets
         .iter()
@@ -74,7 +75,8 @@ fn steps(timeline: &Timeline, axis: &Axis, field: fn(&Bucket) -> Option<f32>, fi
 }
 
 pub fn chart(timeline: &Timeline, resource: Resource, label: &str) -> Markup {
-    let (axis, span) = (Axis::fit(timeline, resource), timeline.span);
+    let axis = Axis::fit(timeline, resource);
+    let span = timeline.span;
     let misses = timeline.buckets.iter().enumerate().filter(|(_, bucket)| bucket.error > Some(0.0)).map(
         |(index, _)| {
             format!("M{:.1} {}h0", x((span.place(index) + span.place(index + 1)) / 2.0), BOTTOM + 4.0)

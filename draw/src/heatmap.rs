@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use crate::chart::key;
-use crate::{Span, Timeline};
+use crate::timeline::{Span, Timeline};
 
 const LEFT: f64 = 170.0;
 const RIGHT: f64 = 1085.0;
@@ -37,7 +37,8 @@ fn shapes(rows: &[HeatRow]) -> [String; SHADES.len()] {
         let mut start = 0;
         for run in shades.chunk_by(PartialEq::eq) {
             if let Some(shade) = run[0] {
-                let (from, to) = (x(start), x(start + run.len()));
+                let from = x(start);
+                let to = x(start + run.len());
                 paths[shade] += &format!("M{from:.1} {}H{to:.1}v{}H{from:.1}Z", (row + 1) * ROW, ROW - 2);
             }
             start += run.len();

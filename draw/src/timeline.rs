@@ -14,7 +14,7 @@ pub struct Span {
 }
 
 impl Span {
-    /// From `first` to `last`, in at most `most` buckets.
+    /// The span from `first` to `last`, in at most `most` buckets.
     pub fn new(first: Slot, last: Slot, most: usize) -> Self {
         let slots = (last - first).max(0) + 1;
         let width = (slots - 1) / most.max(1) as i64 + 1;
@@ -36,7 +36,8 @@ impl Span {
 
     /// At most `most` round times, each with its place from 0 to 1.
     pub(crate) fn ticks(&self, most: i64) -> impl Iterator<Item = (f64, String)> {
-        let (first, slots) = (self.first.0, self.slots);
+        let first = self.first.0;
+        let slots = self.slots;
         let round =
             [1, 3, 6, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR].into_iter().find(|every| slots <= most * every);
         let every = round.unwrap_or(((slots - 1) / (most * DAY) + 1) * DAY);

@@ -7,10 +7,11 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use crate::cluster::RUNTIME;
+use crate::cluster::{Cluster, RUNTIME, path};
+use crate::kubelet;
 use crate::pki::Authority;
-use crate::process::skip;
-use crate::{Cluster, Daemon, Scratch, free_port, kubelet, path, program, succeeds};
+use crate::process::{Daemon, Scratch, free_port, program, skip};
+use crate::wait::succeeds;
 
 const PROGRAMS: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
@@ -29,7 +30,7 @@ pub struct Write {
     pub user: String,
     /// Tells one user's certificates apart.
     pub credential: String,
-    /// As in RBAC: `resourcequotas`, `quotaforecasts/status`.
+    /// The resource, named as in RBAC: `resourcequotas`, `quotaforecasts/status`.
     pub resource: String,
     pub namespace: String,
     pub name: String,
@@ -106,7 +107,7 @@ impl ControlPlane {
         Some(plane)
     }
 
-    /// Only etcd and the API server, which leaves room for far more objects.
+    /// Starts only etcd and the API server, which leaves room for far more objects.
     pub fn start_bare() -> Option<Self> {
         Self::launch(",ServiceAccount,ResourceQuota")
     }
@@ -115,7 +116,8 @@ impl ControlPlane {
         if let Some(missing) = PROGRAMS.iter().find(|name| program(name).is_none()) {
             return skip(&format!("{missing} is not on PATH; run e2e/install"));
         }
-        let (api_port, etcd_port) = (free_port(), free_port());
+        let api_port = free_port();
+        let etcd_port = free_port();
         let setup = Setup {
             authority: Authority::default(),
             api_port,
@@ -216,6 +218,8 @@ impl Deref for ControlPlane {
 
 impl Drop for ControlPlane {
     fn drop(&mut self) {
-        self.kubelets.iter().for_each(JoinHandle::abort);
+        if let Some(kubelet) = &self.kubelets {
+            kubelet.abort();
+        }
     }
 }

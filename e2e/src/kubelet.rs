@@ -14,8 +14,8 @@ pub(crate) async fn pretend(client: Client) {
     let pods = watcher(Api::<Pod>::all(client.clone()), watcher::Config::default().fields("spec.nodeName!="));
     let step = |event| async {
         let Ok::<Pod, _>(pod) = event else { return tokio::time::sleep(Duration::from_millis(200)).await };
-        let (api, name) =
-            (Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default()), pod.name_any());
+        let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+        let name = pod.name_any();
         // A failure means that the Pod is gone already.
         if pod.metadata.deletion_timestamp.is_some() {
             let same = Preconditions { uid: pod.uid(), resource_version: None };

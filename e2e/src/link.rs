@@ -18,7 +18,8 @@ pub struct Link {
 impl Link {
     pub fn to(port: u16) -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).expect("a free port");
-        let (own, cut) = (listener.local_addr().expect("a bound address").port(), watch::Sender::new(false));
+        let own = listener.local_addr().expect("a bound address").port();
+        let cut = watch::Sender::new(false);
         let state = Arc::new(cut.clone());
         let task = RUNTIME.spawn(async move {
             while let Ok((mut near, _)) = listener.accept().await {

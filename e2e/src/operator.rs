@@ -4,7 +4,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
-use crate::{Cluster, Daemon, PATIENCE, Scratch, free_port, until};
+use crate::cluster::Cluster;
+use crate::process::{Daemon, Scratch, free_port};
+use crate::wait::{PATIENCE, until};
 
 pub struct Operator {
     pub process: Daemon,

@@ -48,9 +48,9 @@ pub fn free_port() -> u16 {
 
 /// Runs a shell command when this process ends, however it ends: the shell waits on a pipe from us.
 /// That covers statics, which are never dropped, and a test run that is killed.
-struct Will(Child);
+struct ExitCleanup(Child);
 
-impl Will {
+impl ExitCleanup {
     fn new(action: &str, argument: impl AsRef<OsStr>) -> Self {
         let mut shell = Command::new("sh");
         shell.arg("-c").arg(format!("trap '' INT TERM HUP; read -r _; {action}")).arg("sh").arg(argument);
@@ -64,7 +64,7 @@ impl Will {
         )
     }
 
-    fn revoke(&mut self) {
+    fn cancel(&mut self) {
         self.0.kill().ok();
         self.0.wait().ok();
     }
@@ -73,14 +73,14 @@ impl Will {
 /// A temporary folder.
 pub struct Scratch {
     folder: tempfile::TempDir,
-    will: Will,
+    cleanup: ExitCleanup,
 }
 
 impl Default for Scratch {
     fn default() -> Self {
         let folder = tempfile::Builder::new().prefix("tidemark-e2e-").tempdir().expect("a temporary folder");
         // The pause lets the processes that write there die first.
-        Self { will: Will::new(r#"sleep 1; rm -rf -- "$1""#, folder.path()), folder }
+        Self { cleanup: ExitCleanup::new(r#"sleep 1; rm -rf -- "$1""#, folder.path()), folder }
     }
 }
 
@@ -98,14 +98,14 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        self.will.revoke();
+        self.cleanup.cancel();
     }
 }
 
 /// A running program. It is killed when dropped, and a failing test prints the end of its log.
 pub struct Daemon {
     child: Child,
-    will: Will,
+    cleanup: ExitCleanup,
     log: PathBuf,
 }
 
@@ -114,7 +114,7 @@ impl Daemon {
         let file = File::options().create(true).append(true).open(&log).expect("the log opens");
         command.stdin(Stdio::null()).stdout(file.try_clone().expect("the log opens")).stderr(file);
         let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        Self { will: Will::new(r#"kill -9 "$1""#, child.id().to_string()), child, log }
+        Self { cleanup: ExitCleanup::new(r#"kill -9 "$1""#, child.id().to_string()), child, log }
     }
 
     pub fn id(&self) -> u32 {
@@ -135,12 +135,16 @@ impl Daemon {
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         // Once it has been reaped, its id may go to another process.
-        self.child.try_wait().expect("the child is ours").inspect(|_| self.will.revoke())
+        let status = self.child.try_wait().expect("the child is ours");
+        if status.is_some() {
+            self.cleanup.cancel();
+        }
+        status
     }
 
     pub fn kill(&mut self) {
         self.child.kill().ok();
-        self.will.revoke();
+        self.cleanup.cancel();
         self.child.wait().ok();
     }
 

@@ -15,10 +15,8 @@ use crate::pki::Authority;
 pub async fn pod_webhook(name: &str, namespace: &str, router: axum::Router) -> Value {
     let authority = Authority::default();
     let (certificate, key) = authority.issue(name, None);
-    let (certificate, key) = (
-        CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap(),
-        PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
-    );
+    let certificate = CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap();
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
     let builder = rustls::ServerConfig::builder_with_provider(tidemark_predictor::tls_provider())
         .with_safe_default_protocol_versions();
     let mut config = builder.unwrap().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap();

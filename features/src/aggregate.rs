@@ -1,6 +1,7 @@
 //! The filter in front of every source, and the fold of a slot's samples into one reading.
 
-use crate::{Reading, SLOT_MILLIS, Signal};
+use crate::signal::{Reading, Signal};
+use crate::slot::SLOT_MILLIS;
 
 /// The largest sample: no Kubernetes quantity is larger.
 pub const MAX_VALUE: f64 = i64::MAX as f64;

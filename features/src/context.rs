@@ -1,6 +1,7 @@
 //! What a namespace's traffic and Pods say beside its usage.
 
-use crate::{Reading, Resource, Signal};
+use crate::resource::Resource;
+use crate::signal::{Reading, Signal};
 
 /// The weight of a new sample in a trend's baseline, which so spans about an hour.
 const BASELINE_RATE: f64 = 1.0 / 12.0;

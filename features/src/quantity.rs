@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Resource;
+use crate::resource::Resource;
 
 const NANOS: i128 = 1_000_000_000;
 const MILLI: i128 = NANOS / 1000;

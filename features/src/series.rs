@@ -2,7 +2,11 @@
 
 use std::collections::VecDeque;
 
-use crate::{Context, Features, HOUR, Resource, Slot, Windows, narrow};
+use crate::context::Context;
+use crate::resource::Resource;
+use crate::slot::{HOUR, Slot};
+use crate::vector::Features;
+use crate::windows::{Windows, narrow};
 
 /// How many slots ahead "the next hour" reaches: an hour, or to the next sample of a coarser source.
 #[inline]

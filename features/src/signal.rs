@@ -1,6 +1,6 @@
 //! What can be measured of a namespace, and one slot's worth of it.
 
-use crate::Resource;
+use crate::resource::Resource;
 
 macro_rules! signals {
     ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {

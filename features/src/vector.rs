@@ -1,7 +1,10 @@
 //! The feature vector. Every feature is a share of the series' own scale, so a tenant of 100
 //! millicores and one of 100 cores teach the same weights.
 
-use crate::{Context, DAY, HOUR, Resource, WEEK, Windows};
+use crate::context::Context;
+use crate::resource::Resource;
+use crate::slot::{DAY, HOUR, WEEK};
+use crate::windows::Windows;
 
 /// Features lie within ± this, which bounds what one sample can teach.
 pub const CLIP: f32 = 2.0;

@@ -1,7 +1,8 @@
 //! Sliding statistics of one series, at a fixed cost and size however long it runs.
 
 use crate::past::PastHours;
-use crate::{DAY, HOUR, Ring, Slot, WEEK};
+use crate::ring::Ring;
+use crate::slot::{DAY, HOUR, Slot, WEEK};
 
 /// A mean that forgets exponentially, and the variance around it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

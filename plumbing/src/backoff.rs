@@ -2,30 +2,33 @@
 
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use backon::{BackoffBuilder, ExponentialBuilder};
 
 /// Waits that double from a first one up to a longest one, and never run out.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Backoff {
     first: Duration,
     longest: Duration,
-    waits: ExponentialBackoff,
+    doublings: usize,
 }
 
 impl Backoff {
-    pub fn new(first: Duration, longest: Duration) -> Self {
-        let waits =
-            ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times();
-        Self { first, longest, waits: waits.build() }
+    pub const fn new(first: Duration, longest: Duration) -> Self {
+        Self { first, longest, doublings: 0 }
     }
 
     pub fn next_wait(&mut self) -> Duration {
-        self.waits.next().unwrap_or(self.longest)
+        let waits = ExponentialBuilder::new().with_min_delay(self.first).with_max_delay(self.longest);
+        let wait = waits.without_max_times().build().nth(self.doublings).unwrap_or(self.longest);
+        if wait < self.longest {
+            self.doublings += 1;
+        }
+        wait
     }
 
     /// Starts again from the first wait, as after a success.
     pub fn reset(&mut self) {
-        *self = Self::new(self.first, self.longest);
+        self.doublings = 0;
     }
 }
 

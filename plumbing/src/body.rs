@@ -26,6 +26,13 @@ pub async fn read_capped(
     }
 }
 
+/// Reads up to `max_bytes` more of a body, and keeps none. A client that is still sending would miss an
+/// answer that came before that.
+pub async fn discard(body: impl Body<Error: Into<BoxError>> + Unpin, max_bytes: usize) {
+    let mut limited = Limited::new(body, max_bytes);
+    while let Some(Ok(_)) = limited.frame().await {}
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,3 +3,4 @@
 pub mod backoff;
 pub mod body;
 pub mod text;
+pub mod versioned;

@@ -19,7 +19,7 @@ pub enum Operation {
 
 /// What an edit does to one managed value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Ask {
+pub enum ValueChange {
     #[default]
     Same,
     Set(Quantity),
@@ -28,7 +28,7 @@ pub enum Ask {
 
 /// What an edit does to the break-glass annotation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Glass {
+pub enum BreakGlassChange {
     #[default]
     Same,
     Changed,
@@ -38,12 +38,12 @@ pub enum Glass {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Edit {
     pub operation: Operation,
-    pub asks: PerResource<Ask>,
+    pub asks: PerResource<ValueChange>,
     /// The quota before the edit. For a create, the one that Tidemark last decided.
     pub before: Stated,
-    /// It changes which Pods the quota counts.
+    /// Whether the edit changes which Pods the quota counts.
     pub rescopes: bool,
-    pub glass: Glass,
+    pub glass: BreakGlassChange,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,7 +54,7 @@ pub struct Rights {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
-    /// `None` is unbounded.
+    /// The highest quota that an edit may set. `None` is unbounded.
     pub safe: Stated,
     /// What Tidemark would raise a lower quota to.
     pub wanted: Stated,
@@ -96,7 +96,7 @@ pub enum Verdict {
 impl Edit {
     /// Whether the editor's rights matter, and so are worth asking for.
     pub fn is_managed(&self) -> bool {
-        self.changes_quota() || self.glass != Glass::Same
+        self.changes_quota() || self.glass != BreakGlassChange::Same
     }
 
     fn changes_quota(&self) -> bool {
@@ -105,11 +105,11 @@ impl Edit {
 }
 
 pub fn judge(edit: &Edit, rights: Rights, bounds: &Bounds) -> Verdict {
-    let pins = rights.break_glass && edit.glass == Glass::Changed;
+    let pins = rights.break_glass && edit.glass == BreakGlassChange::Changed;
     if !edit.changes_quota() {
         return match edit.glass {
-            Glass::Changed if pins => Verdict::Pinned(edit.before),
-            Glass::Removed if rights.break_glass => Verdict::Released,
+            BreakGlassChange::Changed if pins => Verdict::Pinned(edit.before),
+            BreakGlassChange::Removed if rights.break_glass => Verdict::Released,
             _ => Verdict::Pass,
         };
     }
@@ -121,10 +121,10 @@ pub fn judge(edit: &Edit, rights: Rights, bounds: &Bounds) -> Verdict {
         Verdict::Rescoped
     } else if pins {
         Verdict::Pinned(Stated::from_fn(|resource| match edit.asks[resource] {
-            Ask::Set(asked) => Some(asked),
+            ValueChange::Set(asked) => Some(asked),
             // A pin needs a value, so a removed one stays as it was.
-            Ask::Remove => edit.before[resource],
-            Ask::Same => None,
+            ValueChange::Remove => edit.before[resource],
+            ValueChange::Same => None,
         }))
     } else {
         Verdict::Ruled(PerResource::from_fn(|resource| rule(resource, edit, bounds)))
@@ -136,15 +136,16 @@ fn rule(resource: Resource, edit: &Edit, bounds: &Bounds) -> Option<Ruling> {
     let safe = bounds.safe[resource].map(|safe| safe.max(before.unwrap_or_default()));
     let rolled_back = |asked| Some(Ruling::RolledBack { asked, safe, kept: before.or(safe)? });
     match (edit.asks[resource], safe) {
-        (Ask::Same, _) => None,
-        (Ask::Remove, _) => rolled_back(None),
-        (Ask::Set(asked), Some(safe)) if asked > safe => {
-            match asked * 100 >= safe * (100 + REFUSAL_PERCENT) {
-                true => Some(Ruling::TooHigh { asked, safe }),
-                false => rolled_back(Some(asked)),
+        (ValueChange::Same, _) => None,
+        (ValueChange::Remove, _) => rolled_back(None),
+        (ValueChange::Set(asked), Some(safe)) if asked > safe => {
+            if asked * 100 >= safe * (100 + REFUSAL_PERCENT) {
+                Some(Ruling::TooHigh { asked, safe })
+            } else {
+                rolled_back(Some(asked))
             }
         }
-        (Ask::Set(asked), _) => {
+        (ValueChange::Set(asked), _) => {
             Some(Ruling::Floor { asked, raised_to: bounds.wanted[resource].filter(|wanted| *wanted > asked) })
         }
     }

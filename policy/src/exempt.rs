@@ -11,6 +11,7 @@ use crate::pod::{PodResources, Qos};
 pub enum Exemption {
     SystemNamespace,
     MirrorPod,
+    NewerFormat,
     OptedOut,
     NoOwner,
     PodLevelResources,
@@ -31,6 +32,7 @@ impl Exemption {
         match self {
             Self::SystemNamespace => ("SystemNamespace", "it is in a system namespace"),
             Self::MirrorPod => ("MirrorPod", "a kubelet runs it from a file"),
+            Self::NewerFormat => ("NewerFormat", "a newer Tidemark has annotated it"),
             Self::OptedOut => ("OptedOut", "it, its namespace or its nodes say tidemark.io/oversell=false"),
             Self::NoOwner => ("NoOwner", "it has no owner, and no label tidemark.io/oversell=true"),
             Self::PodLevelResources => ("PodLevelResources", "it has Pod-level resources"),
@@ -51,11 +53,13 @@ impl fmt::Display for Exemption {
 
 /// What is known of a Pod beside its resources. The default is a Pod that may be shrunk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Facts {
+pub struct ExemptionFacts {
     pub system_namespace: bool,
     pub mirror: bool,
+    /// Whether the Pod has an annotation of ours in a format that this release does not know.
+    pub newer_format: bool,
     pub opted_out: bool,
-    /// It has no owner, and has not opted in.
+    /// Whether the Pod has no owner, and has not opted in.
     pub bare: bool,
     pub under_vpa: bool,
     pub under_hpa: PerResource<bool>,
@@ -64,7 +68,7 @@ pub struct Facts {
 }
 
 /// Why this resource of the Pod must be left alone, if it must.
-pub fn exemption(facts: &Facts, pod: &PodResources, resource: Resource) -> Option<Exemption> {
+pub fn exemption(facts: &ExemptionFacts, pod: &PodResources, resource: Resource) -> Option<Exemption> {
     let unlimited = || {
         let mut all = pod.containers.iter().map(|container| &container.resources);
         all.any(|own| own.requests[resource].is_some() && own.limits[resource].is_none())
@@ -72,6 +76,7 @@ pub fn exemption(facts: &Facts, pod: &PodResources, resource: Resource) -> Optio
     [
         (facts.system_namespace, Exemption::SystemNamespace),
         (facts.mirror, Exemption::MirrorPod),
+        (facts.newer_format, Exemption::NewerFormat),
         (facts.opted_out, Exemption::OptedOut),
         (facts.bare, Exemption::NoOwner),
         (pod.has_pod_level(), Exemption::PodLevelResources),
@@ -104,7 +109,8 @@ mod tests {
             (0..2000).filter(|n| in_rollout("shop", &format!("Deployment/web-{n}"), percent)).collect()
         };
         assert_eq!((within(0).len(), within(100).len()), (0, 2000));
-        let (few, more) = (within(25), within(60));
+        let few = within(25);
+        let more = within(60);
         assert!((430..570).contains(&few.len()), "{}", few.len());
         assert!((1120..1280).contains(&more.len()), "{}", more.len());
         assert!(few.iter().all(|workload| more.contains(workload)));

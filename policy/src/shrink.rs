@@ -2,85 +2,76 @@
 
 mod floor;
 mod record;
+mod rounding;
 
 use std::fmt;
 
-pub use floor::{Floors, Rule};
-pub use record::{Entry, Record};
+pub use floor::{Floors, LimitRangeRule};
+pub use record::{OriginalRequests, ShrunkRequest};
 use tidemark_features::{PerResource, Quantity, Resource};
 
-use crate::exempt::{Exemption, Facts, exemption};
+use self::rounding::{ONE, divided, millionths};
+use crate::exempt::{Exemption, ExemptionFacts, exemption};
 use crate::grant::{Grant, Source};
 use crate::peaks::WorkloadPeaks;
 use crate::pod::{Container, PodResources, Role};
 
-/// Ratios are applied in millionths, so that 130Mi ÷ 1.3 is exactly 100Mi.
-const ONE: i128 = 1_000_000;
-
-fn millionths(ratio: f64) -> i128 {
-    ((ratio.min(1000.0) * ONE as f64 + 1e-6) as i128).max(ONE)
-}
-
-/// `nanos` ÷ `divisor`, rounded up to a whole millicore or byte.
-fn divided(resource: Resource, nanos: i128, divisor: i128) -> Quantity {
-    let grain = Quantity::grain(resource).nanos();
-    let step = divisor * grain;
-    Quantity::from_nanos((nanos + step - 1).div_euclid(step) * grain)
-}
-
-/// Everything but the Pod itself.
+/// All that a Pod's requests are decided by, beside the Pod itself.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Setting<'a> {
-    pub facts: Facts,
+pub struct ShrinkInputs<'a> {
+    pub facts: ExemptionFacts,
     pub grants: PerResource<Grant>,
     pub floors: Floors,
     pub peaks: Option<&'a WorkloadPeaks>,
-    /// Unix seconds.
+    /// The time, in Unix seconds.
     pub now: i64,
 }
 
 /// What keeps a container above its request ÷ the ratio.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
+pub enum RequestFloor {
     WarmingUp,
     Peak,
     LimitRange,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Why {
+pub enum ShrinkReason {
     Exempt(Exemption),
     NoRequest,
-    Granted(Grant, Vec<(String, Hold)>),
+    Granted(Grant, Vec<(String, RequestFloor)>),
 }
 
-impl fmt::Display for Why {
+impl fmt::Display for ShrinkReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Exempt(exemption) => write!(f, "left alone ({}): {exemption}", exemption.code()),
             Self::NoRequest => f.write_str("no request to shrink"),
             Self::Granted(grant, holds) => {
                 write!(f, "{grant}")?;
-                holds.iter().try_for_each(|(container, hold)| match hold {
-                    Hold::WarmingUp => write!(f, "; {container} waits for a day of samples"),
-                    Hold::Peak => write!(f, "; {container} is held up by its 7-day peak"),
-                    Hold::LimitRange => write!(f, "; {container} is held up by a LimitRange"),
-                })
+                for (container, hold) in holds {
+                    match hold {
+                        RequestFloor::WarmingUp => write!(f, "; {container} waits for a day of samples")?,
+                        RequestFloor::Peak => write!(f, "; {container} is held up by its 7-day peak")?,
+                        RequestFloor::LimitRange => write!(f, "; {container} is held up by a LimitRange")?,
+                    }
+                }
+                Ok(())
             }
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Plan {
+pub struct ShrinkPlan {
     /// The Pod as it is to be admitted.
     pub pod: PodResources,
-    /// Empty if nothing is shrunk.
-    pub record: Record,
-    pub why: PerResource<Why>,
+    /// What the Pod is to say of its original requests. It is empty if nothing is shrunk.
+    pub record: OriginalRequests,
+    pub why: PerResource<ShrinkReason>,
 }
 
-impl Plan {
+impl ShrinkPlan {
     /// The reasons, in one line.
     pub fn explain(&self) -> String {
         match &self.why {
@@ -90,20 +81,20 @@ impl Plan {
     }
 }
 
-impl Setting<'_> {
+impl ShrinkInputs<'_> {
     /// The least that one container may be given, and what says so.
-    pub fn least(&self, container: &Container, resource: Resource) -> (Quantity, Hold) {
+    pub fn least(&self, container: &Container, resource: Resource) -> (Quantity, RequestFloor) {
         let peak = self.peaks.and_then(|peaks| peaks.peak(&container.name, self.now));
         // An init container is seldom running when usage is sampled, so it goes by its workload.
         let known = self.peaks.is_some_and(WorkloadPeaks::is_warm)
             && (peak.is_some() || container.role == Role::Init);
         if self.grants[resource].source == Source::Learned && !known {
-            return (Quantity::MAX, Hold::WarmingUp);
+            return (Quantity::MAX, RequestFloor::WarmingUp);
         }
         let allowed = self.floors.container[resource].least(resource, container.resources.limits[resource]);
         match peak.map(|peak| peak[resource]) {
-            Some(peak) if peak >= allowed => (peak, Hold::Peak),
-            _ => (allowed, Hold::LimitRange),
+            Some(peak) if peak >= allowed => (peak, RequestFloor::Peak),
+            _ => (allowed, RequestFloor::LimitRange),
         }
     }
 
@@ -117,32 +108,36 @@ impl Setting<'_> {
 /// Decides a Pod whose defaults have been applied. `claimed` is what the Pod says of an earlier call, as
 /// when another webhook has since added a sidecar. Anyone can write such a claim, so it is believed only
 /// as far as declaring those requests would have led to the same Pod.
-pub fn plan(pod: &PodResources, claimed: &Record, setting: &Setting) -> Plan {
-    let mut plan =
-        Plan { pod: pod.clone(), record: Record::default(), why: PerResource::from_fn(|_| Why::NoRequest) };
+pub fn plan(pod: &PodResources, claimed: &OriginalRequests, inputs: &ShrinkInputs) -> ShrinkPlan {
+    let mut plan = ShrinkPlan {
+        pod: pod.clone(),
+        record: OriginalRequests::default(),
+        why: PerResource::from_fn(|_| ShrinkReason::NoRequest),
+    };
     for resource in Resource::ALL {
-        let exempt = exemption(&setting.facts, pod, resource);
-        let granted = millionths(setting.grants[resource].ratio);
+        let exempt = exemption(&inputs.facts, pod, resource);
+        let granted = millionths(inputs.grants[resource].ratio);
         let ratio = if exempt.is_some() { ONE } else { granted };
         // A sidecar without limits must not erase what was done before it came.
         let believed = if exempt == Some(Exemption::NoLimit) { granted } else { ratio };
         let mut entries = claimed.believed(pod, resource, believed);
         for (container, entry) in pod.containers.iter().zip(&mut entries) {
             let request = container.resources.requests[resource].filter(|request| *request > Quantity::ZERO);
-            *entry = entry.or(request.map(|declared| Entry {
+            *entry = entry.or(request.map(|declared| ShrunkRequest {
                 declared,
-                admitted: setting.shrunk(container, resource, declared, ratio),
+                admitted: inputs.shrunk(container, resource, declared, ratio),
             }));
         }
-        meet_pod_floor(pod, resource, &mut entries, believed, setting);
+        meet_pod_floor(pod, resource, &mut entries, believed, inputs);
 
-        let (mut holds, any_shrunk) = (Vec::new(), entries.iter().flatten().any(Entry::is_shrunk));
+        let mut holds = Vec::new();
+        let any_shrunk = entries.iter().flatten().any(ShrunkRequest::is_shrunk);
         for (container, entry) in plan.pod.containers.iter_mut().zip(&entries) {
             let Some(entry) = *entry else { continue };
             container.resources.requests[resource] = Some(entry.admitted);
             if entry.admitted > divided(resource, entry.declared.nanos() * ONE, ratio) {
-                let (least, hold) = setting.least(container, resource);
-                let hold = if least >= entry.admitted { hold } else { Hold::LimitRange };
+                let (least, hold) = inputs.least(container, resource);
+                let hold = if least >= entry.admitted { hold } else { RequestFloor::LimitRange };
                 holds.push((container.name.clone(), hold));
             }
             // Unchanged siblings are recorded too, so that a second call leaves them as they are.
@@ -151,9 +146,9 @@ pub fn plan(pod: &PodResources, claimed: &Record, setting: &Setting) -> Plan {
             }
         }
         plan.why[resource] = match exempt {
-            Some(exemption) => Why::Exempt(exemption),
-            None if entries.iter().all(Option::is_none) => Why::NoRequest,
-            None => Why::Granted(setting.grants[resource], holds),
+            Some(exemption) => ShrinkReason::Exempt(exemption),
+            None if entries.iter().all(Option::is_none) => ShrinkReason::NoRequest,
+            None => ShrinkReason::Granted(inputs.grants[resource], holds),
         };
     }
     plan
@@ -163,14 +158,14 @@ pub fn plan(pod: &PodResources, claimed: &Record, setting: &Setting) -> Plan {
 fn meet_pod_floor(
     pod: &PodResources,
     resource: Resource,
-    entries: &mut [Option<Entry>],
+    entries: &mut [Option<ShrunkRequest>],
     ratio: i128,
-    setting: &Setting,
+    inputs: &ShrinkInputs,
 ) {
     // A LimitRange leaves the overhead out.
     let mut trial = PodResources { overhead: Default::default(), ..pod.clone() };
-    let least = setting.floors.pod[resource].least(resource, Some(trial.limits()[resource]));
-    let mut passes = |entries: &[Option<Entry>]| {
+    let least = inputs.floors.pod[resource].least(resource, Some(trial.limits()[resource]));
+    let mut passes = |entries: &[Option<ShrunkRequest>]| {
         for (container, entry) in trial.containers.iter_mut().zip(entries) {
             container.resources.requests[resource] = entry.map(|entry| entry.admitted);
         }
@@ -179,9 +174,9 @@ fn meet_pod_floor(
     if passes(entries) {
         return;
     }
-    let at = |ratio: i128| -> Vec<Option<Entry>> {
-        let eased = |container, entry: Entry| Entry {
-            admitted: entry.admitted.max(setting.shrunk(container, resource, entry.declared, ratio)),
+    let at = |ratio: i128| -> Vec<Option<ShrunkRequest>> {
+        let eased = |container, entry: ShrunkRequest| ShrunkRequest {
+            admitted: entry.admitted.max(inputs.shrunk(container, resource, entry.declared, ratio)),
             ..entry
         };
         pod.containers
@@ -190,10 +185,15 @@ fn meet_pod_floor(
             .map(|(container, entry)| Some(eased(container, (*entry)?)))
             .collect()
     };
-    let (mut passing, mut failing) = (ONE, ratio + 1);
+    let mut passing = ONE;
+    let mut failing = ratio + 1;
     while failing - passing > 1 {
         let middle = (passing + failing) / 2;
-        *(if passes(&at(middle)) { &mut passing } else { &mut failing }) = middle;
+        if passes(&at(middle)) {
+            passing = middle;
+        } else {
+            failing = middle;
+        }
     }
     let eased = at(passing);
     entries.copy_from_slice(&eased);

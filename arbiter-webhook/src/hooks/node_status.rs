@@ -3,8 +3,9 @@
 use crate::context::WebhookContext;
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1 as core;
+use tidemark_cluster::annotations::allocatable::{self, Inflation};
 use tidemark_cluster::names::ALLOCATABLE;
-use tidemark_cluster::slim::{Inflation, Node, spell_inflation};
+use tidemark_cluster::slim::Node;
 use tidemark_features::{Quantity, Resource};
 use tidemark_policy::node::inflation::{AllocatableUpdate, inflate};
 
@@ -32,6 +33,9 @@ impl Hook for NodeStatus {
             Node::from(&typed::<core::Node>(&request.old_object)?),
             Node::from(&typed::<core::Node>(&request.object)?),
         );
+        if old.newer_format || new.newer_format {
+            return Ok(Answer::unchanged());
+        }
         let name = request.object["metadata"]["name"].as_str().unwrap_or_default();
         let (ratio, bound) = {
             let index = self.0.index.read();
@@ -57,7 +61,7 @@ impl Hook for NodeStatus {
                 );
             }
         }
-        changes.annotate(&request.object, ALLOCATABLE, spell_inflation(&records).as_deref());
+        changes.annotate(&request.object, ALLOCATABLE, allocatable::encode(&records).as_deref());
         Ok(Answer::patched(changes))
     }
 }

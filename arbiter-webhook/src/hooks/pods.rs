@@ -3,10 +3,10 @@
 use crate::context::WebhookContext;
 use async_trait::async_trait;
 use tidemark_cluster::crd::Mode;
-use tidemark_cluster::oversell::{self, Landing};
+use tidemark_cluster::oversell::{self, PossibleNodes};
 use tidemark_cluster::slim::Policy;
 use tidemark_features::{PerResource, Resource};
-use tidemark_policy::shrink::{Plan, Why};
+use tidemark_policy::shrink::{ShrinkPlan, ShrinkReason};
 
 use crate::pod_patch::NewPod;
 use crate::review::{AdmissionError, Answer, Request};
@@ -21,9 +21,9 @@ fn oversells(policy: &Policy) -> bool {
     policy.spec.oversell.enabled && policy.terms.is_ok()
 }
 
-fn verdict(plan: &Plan, resource: Resource) -> &'static str {
+fn verdict(plan: &ShrinkPlan, resource: Resource) -> &'static str {
     match plan.why[resource] {
-        Why::Exempt(exemption) => exemption.code(),
+        ShrinkReason::Exempt(exemption) => exemption.code(),
         _ if plan.record.0.values().any(|own| own[resource].is_some_and(|entry| entry.is_shrunk())) => {
             "Shrunk"
         }
@@ -62,7 +62,7 @@ impl Hook for Pods {
                 outlook.and_then(|it| it.resources[r].as_ref()).map_or(1.0, |it| it.ratio(slot).ratio)
             });
             let grants =
-                |landing: &Landing| oversell::grants(&index, now, policy, namespace, landing, learned);
+                |landing: &PossibleNodes| oversell::grants(&index, now, policy, namespace, landing, learned);
             let peaks =
                 snapshot.sections(name, uid).map(|sections| sections.peaks.clone()).unwrap_or_default();
             (pod.decide(&index, grants, &peaks, now), index.mode(policy.spec.mode))

@@ -6,7 +6,7 @@ use tidemark_cluster::names::BREAK_GLASS;
 use tidemark_cluster::overrides::Managed;
 use tidemark_cluster::slim::{Quota, request_keys};
 use tidemark_features::{PerResource, Quantity, Resource};
-use tidemark_policy::edit::{Ask, Edit, Glass, Operation};
+use tidemark_policy::edit::{BreakGlassChange, Edit, Operation, ValueChange};
 use tidemark_policy::pod::Stated;
 
 use crate::review::{AdmissionError, Changes, Request, typed};
@@ -26,16 +26,16 @@ pub fn read(old: Option<&Quota>, new: Option<&Quota>, managed: &Managed) -> Edit
         // Both spellings bind, so with one of two changed, it is the changed one that is asked for.
         let changed = keys.iter().filter(|key| old.and_then(|old| old.hard.get(key)) != new.hard.get(key));
         match changed.filter_map(|key| new.hard.get(key)).min().or(new.hard.requests()[resource]) {
-            _ if same || managed.quota[resource].is_none() => Ask::Same,
-            Some(asked) => Ask::Set(asked),
-            None => Ask::Remove,
+            _ if same || managed.quota[resource].is_none() => ValueChange::Same,
+            Some(asked) => ValueChange::Set(asked),
+            None => ValueChange::Remove,
         }
     });
     let glass = match (old.and_then(|old| old.annotations.get(BREAK_GLASS)), new.annotations.get(BREAK_GLASS))
     {
-        (old, new) if old == new => Glass::Same,
-        (_, Some(_)) => Glass::Changed,
-        (_, None) => Glass::Removed,
+        (old, new) if old == new => BreakGlassChange::Same,
+        (_, Some(_)) => BreakGlassChange::Changed,
+        (_, None) => BreakGlassChange::Removed,
     };
     let operation = if old.is_some() { Operation::Update } else { Operation::Create };
     Edit { operation, asks, before, rescopes: new.scoped && !old.is_some_and(|old| old.scoped), glass }

@@ -12,7 +12,9 @@ use tidemark_cluster::overrides::{Hold, Override};
 use tidemark_cluster::review::{Action, User};
 use tidemark_cluster::slim::Quota;
 use tidemark_features::{PerResource, Quantity, Resource};
-use tidemark_policy::edit::{Ask, Bounds, Edit, Glass, REFUSAL_PERCENT, Rights, Ruling, Verdict, judge};
+use tidemark_policy::edit::{
+    Bounds, BreakGlassChange, Edit, REFUSAL_PERCENT, Rights, Ruling, ValueChange, Verdict, judge,
+};
 use tidemark_policy::pod::Stated;
 
 use super::quota_edit;
@@ -95,7 +97,7 @@ fn decide(verdict: Verdict, edit: &Edit, user: &str, name: &str, until: i64) -> 
             );
             Decision {
                 holds: PerResource::from_fn(|r| Some(hold(pins[r]?, true))),
-                rolled_back: Stated::from_fn(|r| pins[r].filter(|_| edit.asks[r] == Ask::Remove)),
+                rolled_back: Stated::from_fn(|r| pins[r].filter(|_| edit.asks[r] == ValueChange::Remove)),
                 ..said(EditOutcome::Pinned, None, message)
             }
         }
@@ -144,7 +146,7 @@ fn decide(verdict: Verdict, edit: &Edit, user: &str, name: &str, until: i64) -> 
 impl Decision {
     fn status(&self, edit: &Edit, editor: &str, safe: Stated) -> EditStatus {
         let requested =
-            Stated::from_fn(|r| if let Ask::Set(asked) = edit.asks[r] { Some(asked) } else { None });
+            Stated::from_fn(|r| if let ValueChange::Set(asked) = edit.asks[r] { Some(asked) } else { None });
         let stands = |r: Resource| {
             self.rolled_back[r].or(requested[r].filter(|_| self.denied.is_none())).or(edit.before[r])
         };
@@ -185,7 +187,7 @@ impl Quotas {
         };
         Ok(Rights {
             adjust: may("adjust").await?,
-            break_glass: edit.glass != Glass::Same && may("override").await?,
+            break_glass: edit.glass != BreakGlassChange::Same && may("override").await?,
         })
     }
 

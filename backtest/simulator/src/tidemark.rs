@@ -104,9 +104,9 @@ impl Manager for Tidemark {
         container.resources.requests = Stated::from_fn(|r| Some(Quantity::covering(r, declared[r])));
         let grants = namespace.grants;
         let peaks = namespace.peaks.of(APP);
-        let setting = shrink::Setting { grants, peaks, now: cluster.now(), ..Default::default() };
+        let setting = shrink::ShrinkInputs { grants, peaks, now: cluster.now(), ..Default::default() };
         let pod = PodResources { containers: vec![container], ..PodResources::default() };
-        load(shrink::plan(&pod, &shrink::Record::default(), &setting).pod.requests())
+        load(shrink::plan(&pod, &shrink::OriginalRequests::default(), &setting).pod.requests())
     }
 
     fn watch(&mut self, cluster: &mut Cluster) {

@@ -11,7 +11,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic::{Code, Request, Status};
 
-use super::WrongCall;
+use super::values::WrongCall;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Connection")]

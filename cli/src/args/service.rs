@@ -5,7 +5,8 @@ use tidemark_engine::Settings;
 use tidemark_predictor::{DEFAULT_RATE_LIMIT, ServeError, Server, ServiceConfig, Tls};
 use tidemark_state::StateConfig;
 
-use super::{SettingsArgs, duration};
+use super::settings::SettingsArgs;
+use super::values::duration;
 
 fn address(text: &str) -> Result<String, String> {
     let port = text.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok());

@@ -3,7 +3,7 @@ use tidemark_features::PerResource;
 use tidemark_model::DEFAULT_QUANTILE;
 use tidemark_policy::ratio::{DEFAULT_CAPS, DEFAULT_SQUEEZE_RATE, HIGHEST_CAPS};
 
-use super::between;
+use super::values::between;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Forecast")]

@@ -47,7 +47,7 @@ pub struct Args {
 }
 
 /// What can be checked before the cluster is touched.
-pub struct Prepared {
+pub struct PreparedAdmission {
     /// Each sender of alerts, with the seconds after which an alert resolves.
     senders: Vec<(AlertSender, i64)>,
 }
@@ -57,7 +57,7 @@ impl Args {
         self.webhook_url.is_some() || self.webhook_service.is_some()
     }
 
-    pub fn prepare(&self) -> anyhow::Result<Prepared> {
+    pub fn prepare(&self) -> anyhow::Result<PreparedAdmission> {
         let mut senders = Vec::new();
         if let Some(config) =
             self.alerts.as_deref().map(AlertsConfig::read).transpose().map_err(|error| anyhow!(error))?
@@ -67,13 +67,13 @@ impl Args {
                 senders.push((sender, config.resolve_after.as_secs()));
             }
         }
-        Ok(Prepared { senders })
+        Ok(PreparedAdmission { senders })
     }
 
     /// Waits for the index, since a verdict from part of it would be wrong.
     pub async fn start(
         &self,
-        Prepared { senders }: Prepared,
+        PreparedAdmission { senders }: PreparedAdmission,
         operator: &mut Operator,
     ) -> anyhow::Result<Option<Server>> {
         let context = operator.context().clone();

@@ -46,3 +46,21 @@ fn a_broken_manifest_is_named_with_its_place() {
         assert!(code == 1 && said.contains("bad.yaml") && said.contains(complaint), "{said}");
     }
 }
+
+#[test]
+fn a_pod_that_a_newer_release_annotated_keeps_its_requests_and_the_annotation() {
+    let newer = r#"{"version":2,"pods":"in another shape"}"#;
+    let pod = serde_json::json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "web", "labels": {"tidemark.io/oversell": "true"}, "annotations": {"tidemark.io/original-requests": newer}},
+        "spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "1"}}}]},
+    });
+    let scratch = tidemark_e2e::Scratch::default();
+    scratch.write("pod.json", pod.to_string());
+    let json = stdout(tidemark(&["preview", "pod.json", "--json"]).current_dir(scratch.path()));
+    let admitted = &serde_json::from_str::<serde_json::Value>(&json).unwrap()[0];
+    assert_eq!(admitted["spec"]["containers"][0]["resources"]["requests"]["cpu"], "1");
+    assert_eq!(admitted["metadata"]["annotations"]["tidemark.io/original-requests"], newer);
+    assert_has(&json, &["NewerFormat"]);
+}

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::{free_port, program, wait_for};
+use crate::host::{free_port, program, wait_for};
 
 /// Samples to start with.
 #[derive(Clone, Debug, Default)]
@@ -38,9 +38,10 @@ impl Prometheus {
         Self::start_with(seed, "", &[])
     }
 
-    /// With the text of a `prometheus.yml`, and more flags.
+    /// Starts it with the text of a `prometheus.yml`, and more flags.
     pub fn start_with(seed: &Seed, config: &str, flags: &[&str]) -> Option<Self> {
-        let (prometheus, promtool) = (program("prometheus")?, program("promtool")?);
+        let prometheus = program("prometheus")?;
+        let promtool = program("promtool")?;
         let folder = tempfile::tempdir().expect("a temporary folder");
         fs::write(folder.path().join("prometheus.yml"), config).expect("the configuration is written");
         if !seed.0.is_empty() {

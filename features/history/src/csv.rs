@@ -20,8 +20,8 @@ use self::rows::Rows;
 use crate::error::LineError;
 use crate::limits::MAX_TITLE_LINES;
 use crate::notes::{Topic, quoted};
-use crate::options::folded;
-use crate::{Builder, ReadOptions};
+use crate::options::{ReadOptions, folded};
+use crate::table::Builder;
 
 pub fn read(file: impl BufRead, options: &ReadOptions, builder: &mut Builder) -> Result<(), LineError> {
     let mut lines = Lines::new(file);

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use tidemark_features::Signal;
 
-use crate::History;
+use crate::table::History;
 
 /// Text that a spreadsheet will not run as a formula. No Kubernetes name needs the apostrophe.
 pub fn spreadsheet_text(text: &str) -> Cow<'_, str> {

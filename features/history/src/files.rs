@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use tidemark_features::Signal;
 
-use crate::error::LineError;
+use crate::error::{Error, LineError};
 use crate::input::{self, BUFFER_BYTES, Text};
-use crate::options::{NEEDS_COLUMN, signal_named};
+use crate::options::{NEEDS_COLUMN, ReadOptions, signal_named};
 use crate::series::OneSeriesEach;
-use crate::{Builder, Error, History, ReadOptions, csv, json};
+use crate::table::{Builder, History};
+use crate::{csv, json};
 
 /// `-` is standard input. `cpu_usage=FILE`, unless a file has that name, says what FILE holds.
 pub fn read_files(paths: &[PathBuf], options: &ReadOptions) -> Result<History, Error> {

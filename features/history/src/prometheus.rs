@@ -10,11 +10,12 @@ use tidemark_features::{Reading, Resource, Signal, usable};
 
 pub use self::config::Config;
 use self::http::{Http, blocking};
+use crate::error::Error;
 use crate::json::Series;
 use crate::limits::{MAX_RANGE_DAYS, YEARS, within_years};
 use crate::notes::instant;
 use crate::series::{OneSeriesEach, namespace_in};
-use crate::{Builder, Error, History};
+use crate::table::{Builder, History};
 
 const STEP_SECONDS: i64 = 60;
 /// A day: far below the 11,000 points that Prometheus allows, since it also limits samples loaded.

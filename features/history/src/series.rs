@@ -6,7 +6,7 @@ use tidemark_features::Signal;
 
 use crate::json::{Labels, Series};
 use crate::notes::{Topic, quoted};
-use crate::{Builder, NamespaceId};
+use crate::table::{Builder, NamespaceId};
 
 /// The labels that name a namespace. The first that is set counts, since a scrape that brings a `namespace` of its own renames the series' label.
 const NAMESPACE_LABELS: [&str; 4] =
@@ -50,9 +50,10 @@ impl OneSeriesEach {
 
     pub fn add(&mut self, series: &Series, signal: Signal, builder: &mut Builder) -> Result<(), String> {
         let Some(namespace) = self.namespace(&series.metric, builder)? else { return Ok(()) };
-        series
-            .points()
-            .try_for_each(|point| builder.checked_add(point.unix_millis, namespace, signal, point.value))
+        for point in series.points() {
+            builder.checked_add(point.unix_millis, namespace, signal, point.value)?;
+        }
+        Ok(())
     }
 
     pub fn finish(&self) -> Result<(), String> {

@@ -64,6 +64,8 @@ pub enum RestoreError {
     NotReplaceable(NotResizable),
     #[error("it was evicted, but its replacement is not ready, so its siblings stay")]
     ReplacementNotReady,
+    #[error("a newer Tidemark has annotated it, so restore it with that release")]
+    NewerFormat,
 }
 
 impl From<kube::Error> for RestoreError {
@@ -99,11 +101,12 @@ fn declared(pod: &Pod) -> PodResources {
     wanted
 }
 
+/// The Pods that are shrunk, and those that may be, since a newer Tidemark has annotated them.
 pub fn shrunk_pods(index: &Index) -> Vec<ShrunkPod<'_>> {
     let mut shrunk = Vec::new();
     for (namespace, held) in index.namespaces() {
         for (name, pod) in &held.pods {
-            if pod.is_active() && declared(pod) != *pod.shape.spec {
+            if pod.is_active() && (pod.traits.newer_format || declared(pod) != *pod.shape.spec) {
                 shrunk.push(ShrunkPod { namespace, name, pod });
             }
         }
@@ -210,6 +213,9 @@ impl<'a> PodRestorer<'a> {
     }
 
     async fn restore(&self) -> Result<Restored, RestoreError> {
+        if self.pod.traits.newer_format {
+            return Err(RestoreError::NewerFormat);
+        }
         let found = self.api.get_opt(self.id.name).await.map_err(|error| RestoreError::Read(error.into()))?;
         let Some(object) = found else { return Ok(Restored::Gone) };
         let wanted = declared(self.pod);

@@ -41,6 +41,8 @@ pub struct Leftovers {
     pub running_operator: bool,
     /// Each Pod that is still shrunk, as `namespace/name`.
     pub shrunk_pods: Vec<String>,
+    /// The nodes that a newer Tidemark has oversold, and that keep its annotation.
+    pub newer_nodes: Vec<String>,
 }
 
 struct Uninstaller<'a> {
@@ -158,7 +160,7 @@ impl Uninstaller<'_> {
                 })
                 .await?;
             }
-            if node.annotations.contains_key(ALLOCATABLE) {
+            if node.annotations.contains_key(ALLOCATABLE) && !node.newer_format {
                 let real: HashMap<_, _> = Resource::ALL.map(|r| (r.name(), node.real()[r].spell(r))).into();
                 let patch = Patch::Merge(
                     json!({"metadata": {"annotations": {ALLOCATABLE: null}}, "status": {"allocatable": real}}),
@@ -220,5 +222,7 @@ pub async fn uninstall(
     }
     let shrunk = restore::shrunk_pods(&index);
     let shrunk_pods = shrunk.iter().map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
-    Ok(Leftovers { running_operator, shrunk_pods })
+    let newer = index.nodes().iter().filter(|(_, node)| node.newer_format);
+    let newer_nodes = newer.map(|(name, _)| name.to_string()).collect();
+    Ok(Leftovers { running_operator, shrunk_pods, newer_nodes })
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Deep enough for `kubelet.slice/kubelet-kubepods.slice/…-burstable.slice/POD` under a custom root.
+/// This depth reaches `kubelet.slice/kubelet-kubepods.slice/…-burstable.slice/POD` under a custom root.
 const DEEPEST: usize = 6;
 const UID_LENGTH: usize = 36;
 
@@ -16,10 +16,11 @@ pub struct Periods {
 }
 
 impl Periods {
-    /// `None` once a container has restarted and taken its counts with it.
+    /// The share of the periods since `earlier` that were throttled. `None` once a
+    /// container has restarted and taken its counts with it.
     pub fn share_since(&self, earlier: &Self) -> Option<f64> {
-        let (all, throttled) =
-            (self.all.checked_sub(earlier.all)?, self.throttled.checked_sub(earlier.throttled)?);
+        let all = self.all.checked_sub(earlier.all)?;
+        let throttled = self.throttled.checked_sub(earlier.throttled)?;
         Some((throttled as f64 / all.max(1) as f64).min(1.0))
     }
 }
@@ -37,7 +38,7 @@ pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
 }
 
-/// From `pod0f3a…-…` or `kubepods-burstable-pod0f3a…_….slice`.
+/// The UID in a name such as `pod0f3a…-…` or `kubepods-burstable-pod0f3a…_….slice`.
 fn pod_uid(folder: &Path) -> Option<String> {
     let name = folder.file_name()?.to_str()?;
     let (_, uid) = name.strip_suffix(".slice").unwrap_or(name).rsplit_once("pod")?;
@@ -59,7 +60,8 @@ impl Hierarchy {
 
     /// Each Pod's cgroup, by its UID.
     pub fn pods(&self) -> HashMap<String, PathBuf> {
-        let (mut pods, mut folders) = (HashMap::new(), vec![(self.root.clone(), 1)]);
+        let mut pods = HashMap::new();
+        let mut folders = vec![(self.root.clone(), 1)];
         while let Some((folder, depth)) = folders.pop() {
             for child in children(&folder) {
                 match pod_uid(&child) {
@@ -72,7 +74,7 @@ impl Hierarchy {
         pods
     }
 
-    /// For each Pod, the sum over its containers.
+    /// Each Pod's periods, summed over its containers.
     pub fn periods(&self) -> HashMap<String, Periods> {
         let add = |sum: Periods, container: PathBuf| {
             let text = fs::read_to_string(container.join("cpu.stat")).unwrap_or_default();

@@ -1,13 +1,16 @@
 //! The kubelet's Summary API. Going to it directly needs only `get nodes/stats`.
 
+use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use reqwest::{Certificate, Client, StatusCode, Url};
+use reqwest::{Body, Certificate, Client, StatusCode, Url};
 use serde::Deserialize;
+use tidemark_plumbing::body::{BodyError, read_capped};
 
-use crate::{Config, read, root_cause, token};
+use crate::config::{AgentConfig, read, token};
+use crate::failures::root_cause;
 
 const TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_BYTES: usize = 16 << 20;
@@ -19,12 +22,12 @@ pub struct Summary {
     pub pods: Option<Vec<Stats>>,
 }
 
-/// Of a node, a Pod or a container. Any field may be missing.
+/// The figures of a node, a Pod or a container. Any field may be missing.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Stats {
     pub node_name: String,
-    pub pod_ref: PodRef,
+    pub pod_ref: SummaryPodRef,
     pub name: String,
     pub containers: Option<Vec<Stats>>,
     pub cpu: Option<Cpu>,
@@ -33,7 +36,7 @@ pub struct Stats {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct PodRef {
+pub struct SummaryPodRef {
     pub namespace: String,
     pub name: String,
     pub uid: String,
@@ -57,7 +60,7 @@ pub struct Psi {
 pub struct Stall {
     /// All the time ever spent waiting.
     pub total: Option<u64>,
-    /// In percent.
+    /// The share of the last minute that was spent waiting, in percent.
     pub avg60: Option<f64>,
 }
 
@@ -75,8 +78,20 @@ pub struct Kubelet {
     token_file: PathBuf,
 }
 
+/// Whether a call failed because the server's certificate is not trusted.
+fn is_bad_certificate(error: &(dyn Error + 'static)) -> bool {
+    if let Some(rustls::Error::InvalidCertificate(_)) = error.downcast_ref() {
+        return true;
+    }
+    // An I/O error does not give the error that it wraps as its source.
+    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        Some(wrapped) => is_bad_certificate(wrapped),
+        None => error.source().is_some_and(is_bad_certificate),
+    }
+}
+
 impl Kubelet {
-    pub fn new(config: &Config) -> Result<Self, String> {
+    pub fn new(config: &AgentConfig) -> Result<Self, String> {
         let url = Url::parse(&format!(
             "{}/stats/summary?only_cpu_and_memory=true",
             config.kubelet.trim_end_matches('/')
@@ -105,13 +120,13 @@ impl Kubelet {
     pub async fn summary(&self) -> Result<Summary, String> {
         let origin = self.url.origin().ascii_serialization();
         let failed = |error: reqwest::Error| match root_cause(&error) {
-            cause if cause.contains("certificate") => {
+            cause if is_bad_certificate(&error) => {
                 format!("{origin}: {cause}; give its CA with --kubelet-ca, or pass --kubelet-insecure-tls")
             }
             cause => format!("{origin}: {cause}"),
         };
         let request = self.client.get(self.url.clone()).bearer_auth(token(&self.token_file)?);
-        let mut response = request.send().await.map_err(failed)?;
+        let response = request.send().await.map_err(failed)?;
         match response.status() {
             StatusCode::OK => {}
             StatusCode::UNAUTHORIZED => return Err(format!("{origin} does not accept the token")),
@@ -120,13 +135,10 @@ impl Kubelet {
             }
             other => return Err(format!("{origin} answered {other}")),
         }
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(failed)? {
-            if body.len() + chunk.len() > MAX_BYTES {
-                return Err(format!("{origin} sent a summary of over {} MiB", MAX_BYTES >> 20));
-            }
-            body.extend_from_slice(&chunk);
-        }
+        let body = read_capped(Body::from(response), MAX_BYTES).await.map_err(|error| match error {
+            BodyError::TooLarge => format!("{origin} sent a summary of over {} MiB", MAX_BYTES >> 20),
+            BodyError::Broken(_) => format!("{origin}: {}", root_cause(&error)),
+        })?;
         serde_json::from_slice(&body).map_err(|error| format!("{origin} sent no summary: {error}"))
     }
 }

@@ -21,7 +21,7 @@ struct Counter {
 
 #[derive(Default)]
 pub struct Meter {
-    /// By Pod UID and container name, both empty for the node.
+    /// The last readings, by Pod UID and container name. Both are empty for the node's own.
     counters: HashMap<(String, String), Counter>,
     periods: HashMap<String, Periods>,
 }
@@ -61,7 +61,9 @@ impl Meter {
         let mut usage = |uid: &str, stats: &Stats| {
             let key = (uid.to_owned(), stats.name.clone());
             let (cores, counter) = advance(last.get(&key), stats.cpu.as_ref()?);
-            self.counters.extend(counter.map(|counter| (key, counter)));
+            if let Some(counter) = counter {
+                self.counters.insert(key, counter);
+            }
             Some((cores?, stats.memory?.working_set_bytes? as f64))
         };
         let total = usage("", &summary.node);
@@ -75,15 +77,18 @@ impl Meter {
             // Every container's counter advances, even once one is found missing.
             let containers: Vec<_> = containers.collect();
             let containers = containers.into_iter().collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
-            pods.extend(containers.map(|containers| PodReport {
+            let Some(containers) = containers else { continue };
+            pods.push(PodReport {
                 namespace: pod.pod_ref.namespace.clone(),
                 name: pod.pod_ref.name.clone(),
                 uid: uid.clone(),
                 containers,
-                cpu_throttled:
-                    periods.get(uid).zip(self.periods.get(uid)).and_then(|(now, then)| now.share_since(then)),
+                cpu_throttled: periods
+                    .get(uid)
+                    .zip(self.periods.get(uid))
+                    .and_then(|(now, then)| now.share_since(then)),
                 cpu_pressure: pressure(pod),
-            }));
+            });
         }
         self.periods = periods;
 

@@ -1,17 +1,18 @@
 //! Writes caps into Pods' cgroups, and takes them out again whatever happens to this process: each
 //! original value is on disk before it is replaced.
 
+mod journal;
+
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
 use tidemark_proto::agent::Throttle;
 
+use self::journal::{ChangedFile, Journal};
 use crate::cgroup::{Hierarchy, children};
 
-const VERSION: u32 = 1;
 const V1_QUOTA: &str = "cpu.cfs_quota_us";
 const V2_QUOTA: &str = "cpu.max";
 const V2_MEMORY: &str = "memory.high";
@@ -19,19 +20,6 @@ const V2_MEMORY: &str = "memory.high";
 const LEAST_QUOTA: f64 = 1000.0;
 /// A multiple of every page size, so that `memory.high` reads back as it was written.
 const MEMORY_STEP: f64 = 65536.0;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Change {
-    original: String,
-    /// The newest value, and the one before it, in case a crash came between noting and writing.
-    ours: [String; 2],
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Journal {
-    version: u32,
-    files: BTreeMap<PathBuf, Change>,
-}
 
 pub struct Throttles {
     file: PathBuf,
@@ -52,23 +40,12 @@ fn write(file: &Path, value: &str) -> Result<(), String> {
 }
 
 impl Throttles {
-    /// Lifts whatever an earlier agent left in force.
+    /// Lifts whatever an earlier agent left in force. A journal that cannot be read is kept, and the agent
+    /// does not start, since it holds the only copy of the original values.
     pub fn recover(folder: &Path, node: &str) -> Result<Self, String> {
         let file = folder.join(format!("throttles-{}.json", node.replace('/', "_")));
-        let failed = |why: String| format!("--state-dir: {}: {why}", file.display());
-        let journal = match fs::read(&file) {
-            Ok(bytes) => serde_json::from_slice(&bytes).map_err(|error| failed(error.to_string()))?,
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                Journal { version: VERSION, files: BTreeMap::new() }
-            }
-            Err(error) => return Err(failed(error.to_string())),
-        };
-        if journal.version != VERSION {
-            return Err(failed(format!(
-                "it has version {}, and this agent reads {VERSION}",
-                journal.version
-            )));
-        }
+        let journal =
+            journal::load(&file).map_err(|error| format!("--state-dir: {}: {error}", file.display()))?;
         let mut throttles = Self { file, journal };
         if let Err(error) = throttles.lift() {
             tracing::warn!("lifting an earlier throttle: {error}");
@@ -85,7 +62,9 @@ impl Throttles {
         if throttles.is_empty() {
             return self.lift();
         }
-        let (pods, mut wanted, mut found) = (hierarchy.pods(), BTreeMap::new(), false);
+        let pods = hierarchy.pods();
+        let mut wanted = BTreeMap::new();
+        let mut found = false;
         for throttle in throttles {
             let Some(pod) = pods.get(&throttle.pod_uid) else { continue };
             let positive = |amount: Option<f64>| amount.filter(|amount| amount.is_finite() && *amount > 0.0);
@@ -98,13 +77,16 @@ impl Throttles {
             found = true;
         }
         self.converge(wanted)?;
-        found.then_some(()).ok_or_else(|| "none of the Pods has a cgroup under --cgroup-root".into())
+        if !found {
+            return Err("none of the Pods has a cgroup under --cgroup-root".into());
+        }
+        Ok(())
     }
 
     /// What the file would hold without this agent. A value that the kubelet has since written stands.
     fn original(&self, file: &Path) -> Option<String> {
         let present = read(file)?;
-        let change = self.journal.files.get(file).filter(|change| change.ours.contains(&present));
+        let change = self.journal.get(file).filter(|change| change.ours.contains(&present));
         Some(change.map_or(present, |change| change.original.clone()))
     }
 
@@ -117,7 +99,8 @@ impl Throttles {
     }
 
     fn v2_memory(&self, pod: &Path, bytes: f64) -> Option<(PathBuf, String)> {
-        let (file, high) = (pod.join(V2_MEMORY), (bytes / MEMORY_STEP).ceil() * MEMORY_STEP);
+        let file = pod.join(V2_MEMORY);
+        let high = (bytes / MEMORY_STEP).ceil() * MEMORY_STEP;
         (high < self.original(&file)?.parse().unwrap_or(f64::INFINITY)).then(|| (file, format!("{high:.0}")))
     }
 
@@ -143,8 +126,9 @@ impl Throttles {
 
     /// Carries on past a failure, and reports the first.
     fn converge(&mut self, wanted: BTreeMap<PathBuf, String>) -> Result<(), String> {
-        let (mut files, mut outcome) = (BTreeMap::new(), Ok(()));
-        for (file, change) in self.journal.files.iter().filter(|(file, _)| !wanted.contains_key(*file)) {
+        let mut files = BTreeMap::new();
+        let mut outcome = Ok(());
+        for (file, change) in self.journal.iter().filter(|(file, _)| !wanted.contains_key(*file)) {
             let known = [V1_QUOTA, V2_QUOTA, V2_MEMORY].iter().any(|name| file.ends_with(name));
             if known && read(file).is_some_and(|present| change.ours.contains(&present)) {
                 let restored = write(file, &change.original);
@@ -158,25 +142,23 @@ impl Throttles {
         for (file, value) in &wanted {
             let Some((present, original)) = read(file).zip(self.original(file)) else { continue };
             let before = if present == original { value.clone() } else { present };
-            files.insert(file.clone(), Change { original, ours: [value.clone(), before] });
+            files.insert(file.clone(), ChangedFile { original, ours: [value.clone(), before] });
         }
-        self.save(Journal { version: VERSION, files })?;
+        self.save(files)?;
         for (file, value) in wanted.iter().filter(|(file, value)| read(file).as_ref() != Some(*value)) {
-            outcome = outcome
-                .and(write(file, value).inspect(|()| tracing::info!("set {} to {value}", file.display())));
+            let written = write(file, value);
+            if written.is_ok() {
+                tracing::info!("set {} to {value}", file.display());
+            }
+            outcome = outcome.and(written);
         }
         outcome
     }
 
     fn save(&mut self, journal: Journal) -> Result<(), String> {
         if journal != self.journal {
-            let draft = self.file.with_extension("new");
-            let save = || {
-                fs::create_dir_all(self.file.parent().unwrap_or(&self.file))?;
-                fs::write(&draft, serde_json::to_vec(&journal)?)?;
-                fs::rename(&draft, &self.file)
-            };
-            save().map_err(|error| format!("--state-dir: {}: {error}", self.file.display()))?;
+            journal::save(&self.file, &journal)
+                .map_err(|error| format!("--state-dir: {}: {error}", self.file.display()))?;
             self.journal = journal;
         }
         Ok(())

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tidemark_plumbing::backoff::Backoff;
 use tidemark_proto::agent::agent_service_client::AgentServiceClient;
 use tidemark_proto::agent::{NodeReport, Orders};
 use tokio::sync::{Notify, mpsc, watch};
@@ -13,22 +14,23 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request, Status};
 
-use crate::{Complaint, Config, read, root_cause, token};
+use crate::config::{AgentConfig, read, token};
+use crate::failures::{FailureLog, root_cause};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
-/// Behind a Service it takes a few tries to reach the leader, which are no cause for complaint.
+/// Behind a Service it takes a few tries to reach the leader, which are no cause for a warning.
 const QUICK_TRIES: u32 = 8;
 
 /// Reports that have not been acknowledged. When it is full, the oldest gives way.
-pub struct Outbox {
+pub struct ReportQueue {
     reports: Mutex<VecDeque<(Instant, NodeReport)>>,
     capacity: usize,
     filled: Notify,
 }
 
-impl Outbox {
+impl ReportQueue {
     pub fn new(capacity: usize) -> Self {
         Self { reports: Mutex::default(), capacity, filled: Notify::new() }
     }
@@ -65,7 +67,7 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    pub fn new(config: &Config) -> Result<Self, String> {
+    pub fn new(config: &AgentConfig) -> Result<Self, String> {
         let tls = match &config.operator_ca {
             Some(file) => {
                 ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read("--operator-ca", file)?))
@@ -88,28 +90,32 @@ impl Uplink {
     }
 
     /// Delivers reports, and passes on the orders that answer them, for ever.
-    pub async fn run(&self, outbox: &Outbox, orders: &watch::Sender<Orders>) {
-        let (mut complaint, mut failures) = (Complaint::default(), 0_u32);
+    pub async fn run(&self, queue: &ReportQueue, orders: &watch::Sender<Orders>) {
+        let mut log = FailureLog::default();
+        let mut failures = 0_u32;
+        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
         for endpoint in self.endpoints.iter().cycle() {
             let delivered = |answer| {
                 failures = 0;
-                complaint.about("reporting", None);
+                log.about("reporting", None);
                 orders.send_replace(answer);
             };
-            let Err(status) = self.stream(endpoint, outbox, delivered).await;
+            let Err(status) = self.stream(endpoint, queue, delivered).await;
             failures = failures.saturating_add(1);
             if status.code() != Code::Aborted || failures > QUICK_TRIES {
-                complaint.about("reporting", Some(&format!("{}: {}", endpoint.uri(), status.message())));
+                log.about("reporting", Some(&format!("{}: {}", endpoint.uri(), status.message())));
             }
-            sleep((FIRST_RETRY * (1 << failures.saturating_sub(QUICK_TRIES).min(8))).min(LONGEST_RETRY))
-                .await;
+            if failures <= QUICK_TRIES {
+                backoff.reset();
+            }
+            sleep(backoff.next_wait()).await;
         }
     }
 
     async fn stream(
         &self,
         endpoint: &Endpoint,
-        outbox: &Outbox,
+        queue: &ReportQueue,
         mut delivered: impl FnMut(Orders),
     ) -> Result<std::convert::Infallible, Status> {
         let late = |_| Status::deadline_exceeded("no answer in time");
@@ -127,19 +133,19 @@ impl Uplink {
         let mut answers = timeout(TIMEOUT, open).await.map_err(late)??.into_inner();
         let ended = || Status::aborted("the stream ended");
         loop {
-            let (at, report) = outbox.oldest().await;
+            let (at, report) = queue.oldest().await;
             // If the stream has closed, the answer says why.
             sender.send(report).await.ok();
             match timeout(TIMEOUT, answers.message()).await.map_err(late)? {
                 Ok(answer) => delivered(answer.ok_or_else(ended)?),
                 // Sending it again would hold up every later report.
                 Err(status) if [Code::InvalidArgument, Code::OutOfRange].contains(&status.code()) => {
-                    outbox.acknowledge(at);
+                    queue.acknowledge(at);
                     return Err(status);
                 }
                 Err(status) => return Err(status),
             }
-            outbox.acknowledge(at);
+            queue.acknowledge(at);
         }
     }
 }
@@ -150,18 +156,20 @@ mod tests {
 
     #[tokio::test]
     async fn a_full_outbox_keeps_the_newest_and_a_report_stays_until_it_is_acknowledged() {
-        let outbox = Outbox::new(3);
+        let queue = ReportQueue::new(3);
         let push = |number: u32| {
-            outbox.push(NodeReport { cpu_cores: number.into(), age_ms: 500, ..Default::default() })
+            queue.push(NodeReport { cpu_cores: number.into(), age_ms: 500, ..Default::default() })
         };
-        (0..10).for_each(push);
+        for number in 0..10 {
+            push(number);
+        }
         sleep(Duration::from_millis(20)).await;
-        let (first, report) = outbox.oldest().await;
+        let (first, report) = queue.oldest().await;
         assert!(report.cpu_cores == 7.0 && report.age_ms >= 520, "{report:?}");
-        assert_eq!(outbox.oldest().await.0, first);
+        assert_eq!(queue.oldest().await.0, first);
 
         push(10);
-        outbox.acknowledge(first);
-        assert_eq!((outbox.oldest().await.1.cpu_cores, outbox.reports.lock().len()), (8.0, 3));
+        queue.acknowledge(first);
+        assert_eq!((queue.oldest().await.1.cpu_cores, queue.reports.lock().len()), (8.0, 3));
     }
 }

@@ -17,7 +17,8 @@ pub async fn record(
     outcome: EditOutcome,
     mut edit: EditStatus,
 ) -> kube::Result<EditStatus> {
-    let (api, now) = (Api::<QuotaForecast>::namespaced(client.clone(), namespace), jiff::Timestamp::now());
+    let api = Api::<QuotaForecast>::namespaced(client.clone(), namespace);
+    let now = jiff::Timestamp::now();
     let last = api.get(TIDEMARK).await?.status.and_then(|mut status| status.edits.remove(outcome.key()));
     let repeated = last.filter(|last| {
         (&last.editor, &last.requested) == (&edit.editor, &edit.requested)

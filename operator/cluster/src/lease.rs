@@ -18,7 +18,7 @@ use crate::names::{MANAGED_BY, PEER_ADDRESS, TIDEMARK};
 pub enum Role {
     /// `term` differs whenever another replica may have led in between.
     Leader { term: u64, until: Instant },
-    /// With the leader's peer address, if there is a leader.
+    /// A follower has the leader's peer address, if there is a leader.
     Follower(Option<String>),
 }
 
@@ -66,9 +66,9 @@ impl Leadership {
 
 /// The version of the Lease that a replica last saw, and since when it has seen that one.
 #[derive(Debug, Default)]
-struct Observer(Option<(String, Instant)>);
+struct LeaseObserver(Option<(String, Instant)>);
 
-impl Observer {
+impl LeaseObserver {
     fn unchanged_for(&mut self, version: &str, now: Instant) -> Duration {
         let since = match &self.0 {
             Some((seen, since)) if seen == version => *since,
@@ -94,7 +94,7 @@ pub struct Election {
     identity: String,
     address: String,
     duration: Duration,
-    observer: Observer,
+    observer: LeaseObserver,
     terms: u64,
     role: watch::Sender<Role>,
 }
@@ -107,7 +107,7 @@ impl Election {
             identity: identity.to_owned(),
             address: address.to_owned(),
             duration: Duration::from_secs(duration.as_secs().max(1)),
-            observer: Observer::default(),
+            observer: LeaseObserver::default(),
             terms: 0,
             role: watch::Sender::new(Role::Follower(None)),
         }
@@ -175,7 +175,9 @@ impl Election {
             Some(_) => self.api.replace(TIDEMARK, &PostParams::default(), &lease).await?,
             None => self.api.create(&PostParams::default(), &lease).await?,
         };
-        self.terms += u64::from(leading.is_none());
+        if leading.is_none() {
+            self.terms += 1;
+        }
         self.role.send_replace(Role::Leader { term: self.terms, until: sent + tenure(self.duration) });
         Ok(())
     }
@@ -209,8 +211,9 @@ mod tests {
             #[test]
             fn two_never_lead_at_once(steps in prop::collection::vec((0_usize..3, 0_u64..6000), 0..200)) {
                 let mut now = Instant::now();
-                let (mut version, mut holder) = (0, None);
-                let mut replicas = [(); 3].map(|()| (Observer::default(), None, now));
+                let mut version = 0;
+                let mut holder = None;
+                let mut replicas = [(); 3].map(|()| (LeaseObserver::default(), None, now));
                 for (who, delay) in steps {
                     now += Duration::from_millis(delay);
                     let (observer, in_flight, until) = &mut replicas[who];
@@ -233,7 +236,8 @@ mod tests {
 
     #[test]
     fn a_lease_is_taken_one_duration_after_its_last_change() {
-        let (start, mut observer) = (Instant::now(), Observer::default());
+        let start = Instant::now();
+        let mut observer = LeaseObserver::default();
         let claims = [("1", 0), ("2", 10), ("2", 24), ("2", 25)].map(|(version, second)| {
             observer.unchanged_for(version, start + Duration::from_secs(second)) >= DURATION
         });

@@ -1,6 +1,7 @@
 //! Everything that Tidemark reads from a cluster: its own resource types, a slim index fed by watches,
 //! usage, leadership, and who may do what.
 
+pub mod annotations;
 mod clock;
 pub mod crd;
 pub mod edits;

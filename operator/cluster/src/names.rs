@@ -13,7 +13,7 @@ pub const TAINT_HOT: &str = "tidemark.io/hot";
 pub const TAINT_CRITICAL: &str = "tidemark.io/critical";
 pub const TAINT_RELIEVING: &str = "tidemark.io/relieving";
 pub const TAINTS: [&str; 3] = [TAINT_HOT, TAINT_CRITICAL, TAINT_RELIEVING];
-/// Of the QuotaForecast, ResourceQuota, LimitRange and Lease, and of the field manager.
+/// The name of the QuotaForecast, ResourceQuota, LimitRange and Lease, and of the field manager.
 pub const TIDEMARK: &str = "tidemark";
 pub const PREFIX: &str = "tidemark.io/";
 /// Label with the value [`TIDEMARK`], on every object that Tidemark made.
@@ -30,7 +30,7 @@ pub const OVERSELL: &str = "tidemark.io/oversell";
 pub const BREAK_GLASS: &str = "tidemark.io/break-glass";
 /// Label on a namespace: the alert receiver of its owners.
 pub const CONTACT: &str = "tidemark.io/contact";
-/// Of the MutatingWebhookConfiguration, and of the Secret that holds its CA.
+/// The name of the MutatingWebhookConfiguration, and of the Secret that holds its CA.
 pub const WEBHOOK: &str = "tidemark-webhook";
 /// Annotation on a workload, changed to make its controller try again at once.
 pub const WOKEN_AT: &str = "tidemark.io/woken-at";
@@ -46,7 +46,7 @@ pub const PROBE: &str = "tidemark.io/probe";
 /// Label selectors for the chart's operator and agent.
 pub const OPERATOR_SELECTOR: &str = "app.kubernetes.io/name=tidemark,app.kubernetes.io/component=operator";
 pub const AGENT_SELECTOR: &str = "app.kubernetes.io/name=tidemark,app.kubernetes.io/component=agent";
-/// Of the Secret that the replicas share, and of the Lease on which they count each other.
+/// The name of the Secret that the replicas share, and of the Lease on which they count each other.
 pub const REPLICAS: &str = "tidemark-replicas";
 /// Where an operator outside the cluster keeps its Lease and Secrets.
 pub const DEFAULT_NAMESPACE: &str = "tidemark-system";

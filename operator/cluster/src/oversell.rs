@@ -1,15 +1,14 @@
 //! Gathers from the index what the verdict on one Pod's requests rests on. Admission, the preview, the
 //! reports and in-place resize all come through here, so that they agree.
 
-pub mod annotation;
 mod placement;
 
 use k8s_openapi::api::core::v1 as core;
 pub use placement::could_land;
 use tidemark_features::{PerResource, Resource};
-use tidemark_policy::exempt::{Exemption, Facts, exemption, in_rollout};
+use tidemark_policy::exempt::{Exemption, ExemptionFacts, exemption, in_rollout};
 use tidemark_policy::grant::{Grant, Offer, grant};
-use tidemark_policy::shrink::{Floors, Rule};
+use tidemark_policy::shrink::{Floors, LimitRangeRule};
 
 use crate::crd::NodePoolSpec;
 use crate::index::{Index, Namespace};
@@ -43,15 +42,16 @@ pub fn workload(namespace: Option<&Namespace>, pod_name: &str, traits: &Traits) 
     root.map_or_else(|| format!("Pod/{pod_name}"), |root| root.to_string())
 }
 
-pub fn facts(index: &Index, namespace_name: &str, pod_name: &str, traits: &Traits) -> Facts {
+pub fn facts(index: &Index, namespace_name: &str, pod_name: &str, traits: &Traits) -> ExemptionFacts {
     let namespace = index.namespace(namespace_name);
     let meta = namespace.and_then(|namespace| namespace.meta.as_ref());
     let spec = index.policy_for(namespace_name).map(|policy| &policy.spec.oversell);
     let lineage = traits.owner.as_ref().map_or_else(Vec::new, |owner| lineage(namespace, owner));
     let hpas = || namespace.iter().flat_map(|n| n.hpas.values()).filter(|hpa| lineage.contains(&hpa.target));
-    Facts {
+    ExemptionFacts {
         system_namespace: index.is_system(namespace_name),
         mirror: traits.mirror,
+        newer_format: traits.newer_format,
         opted_out: says("false", &traits.labels, &traits.annotations)
             || meta.is_some_and(|meta| says("false", &meta.labels, &meta.annotations)),
         bare: traits.owner.is_none() && !says("true", &traits.labels, &traits.annotations),
@@ -77,9 +77,12 @@ pub fn exemptions(
 
 /// The strictest of a namespace's LimitRanges.
 pub fn floors(namespace: &Namespace) -> Floors {
-    let rules = |so_far: PerResource<Rule>, range: &Option<Range>| {
+    let rules = |so_far: PerResource<LimitRangeRule>, range: &Option<Range>| {
         let Some(range) = range else { return so_far };
-        let rule = |r| Rule { min: range.min[r], max_limit_request_ratio: range.max_limit_request_ratio[r] };
+        let rule = |r| LimitRangeRule {
+            min: range.min[r],
+            max_limit_request_ratio: range.max_limit_request_ratio[r],
+        };
         PerResource::from_fn(|resource| so_far[resource].and(rule(resource)))
     };
     namespace.limit_ranges.values().fold(Floors::default(), |floors, limits| Floors {
@@ -90,18 +93,18 @@ pub fn floors(namespace: &Namespace) -> Floors {
 
 /// The nodes that a Pod could land on.
 #[derive(Default)]
-pub struct Landing<'a> {
+pub struct PossibleNodes<'a> {
     nodes: Vec<&'a Node>,
     node_selector: Option<&'a Labels>,
 }
 
-impl<'a> Landing<'a> {
+impl<'a> PossibleNodes<'a> {
     pub fn of(index: &'a Index, spec: &'a core::PodSpec) -> Self {
         let nodes = index.nodes().iter().filter(|(name, node)| could_land(spec, name, &node.labels));
         Self { nodes: nodes.map(|(_, node)| node).collect(), node_selector: spec.node_selector.as_ref() }
     }
 
-    /// For a Pod that has been scheduled.
+    /// The one node of a Pod that has been scheduled.
     pub fn on(node: &'a Node) -> Self {
         Self { nodes: vec![node], node_selector: None }
     }
@@ -112,10 +115,10 @@ impl<'a> Landing<'a> {
 
     /// A pool that has been scaled to zero is known by the Pod's `nodeSelector` alone.
     fn is_within(&self, pool: &NodePoolSpec) -> bool {
-        match self.nodes.is_empty() {
-            true => self.node_selector.is_some_and(|labels| pool.node_selector.matches(labels)),
-            false => self.nodes.iter().all(|node| pool.node_selector.matches(&node.labels)),
+        if self.nodes.is_empty() {
+            return self.node_selector.is_some_and(|labels| pool.node_selector.matches(labels));
         }
+        self.nodes.iter().all(|node| pool.node_selector.matches(&node.labels))
     }
 }
 
@@ -125,10 +128,10 @@ pub fn grants(
     now: i64,
     policy: &Policy,
     namespace: &Namespace,
-    landing: &Landing,
+    nodes_of_pod: &PossibleNodes,
     learned: PerResource<f64>,
 ) -> PerResource<Grant> {
-    let pool = policy.spec.oversell.node_pools.iter().find(|pool| landing.is_within(pool));
+    let pool = policy.spec.oversell.node_pools.iter().find(|pool| nodes_of_pod.is_within(pool));
     let caps = index.stepped_caps(policy.ratio_caps(), now);
     PerResource::from_fn(|resource: Resource| {
         let label = namespace.meta.as_ref().and_then(|meta| meta.labels.get(ratio_label(resource)));
@@ -138,7 +141,7 @@ pub fn grants(
             node_pool: pool.and_then(|pool| PerResource { cpu: pool.cpu, memory: pool.memory }[resource]),
             namespace_label: label.map(String::as_str),
             cap: caps[resource],
-            node_ratio: landing.nodes.iter().map(|node| node.ratio(resource)).fold(1.0, f64::max),
+            node_ratio: nodes_of_pod.nodes.iter().map(|node| node.ratio(resource)).fold(1.0, f64::max),
         };
         grant(resource, &offer)
     })

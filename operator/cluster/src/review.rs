@@ -157,7 +157,8 @@ mod tests {
 
     #[test]
     fn an_answer_expires_and_a_flood_of_refusals_does_not_push_it_out() {
-        let (cache, start) = (Cache::<usize, bool>::new(Duration::from_secs(10)), Instant::now());
+        let cache = Cache::<usize, bool>::new(Duration::from_secs(10));
+        let start = Instant::now();
         let slot = |key, second| cache.slot(key, start + Duration::from_secs(second), |allowed| *allowed);
         slot(0, 0).set(true).unwrap();
         for key in 1..3 * MAX_CACHED {

@@ -52,7 +52,10 @@ impl Usage {
 
     /// A namespace's total, or `None` if too few of its running Pods were measured.
     pub fn total(&self, name: &str, namespace: &Namespace, now: i64) -> Option<Used> {
-        let (mut total, mut measured, mut overdue, mut young) = (Used::default(), 0.0, 0.0, false);
+        let mut total = Used::default();
+        let mut measured = 0.0;
+        let mut overdue = 0.0;
+        let mut young = false;
         for (pod_name, pod) in namespace.pods.iter().filter(|(_, pod)| pod.phase != Phase::Finished) {
             match self.of_pod(name, pod_name) {
                 Some(containers) => {

@@ -13,10 +13,11 @@ fn resident_megabytes() -> f64 {
 
 #[test]
 fn the_largest_supported_cluster_fits_in_100_megabytes() {
-    let (before, mut index) = (resident_megabytes(), Index::default());
+    let before = resident_megabytes();
+    let mut index = Index::default();
     for workload in 0..15_000 {
-        let (namespace, owner) =
-            (format!("team-{}", workload % 1000), format!("service-{workload}-7d9f8b6c5d"));
+        let namespace = format!("team-{}", workload % 1000);
+        let owner = format!("service-{workload}-7d9f8b6c5d");
         let container = |name: &str, millis: i32| {
             let amounts = json!({"cpu": format!("{millis}m"), "memory": "256Mi"});
             json!({"name": name, "resources": {"requests": amounts, "limits": amounts}})

@@ -9,7 +9,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use tidemark_cluster::crd::Mode;
-use tidemark_cluster::index::{Happening, Namespace};
+use tidemark_cluster::index::{Namespace, PodEvent};
 use tidemark_cluster::lease::Leadership;
 use tidemark_cluster::slim::{Name, Owner};
 use tidemark_cluster::watch::SharedIndex;
@@ -135,7 +135,7 @@ impl Collector for Tenants {
             let Some(namespace) = index.namespace(&name).filter(|it| it.meta.is_some()) else { continue };
             let census = NamespaceTotals::of(namespace, tidemark_cluster::now(), i64::MAX);
             let workloads = declared_by_workload(namespace);
-            let killed = namespace.activity.count(Happening::OomKilled, tidemark_cluster::now());
+            let killed = namespace.activity.count(PodEvent::OomKilled, tidemark_cluster::now());
             oom_kills.push((vec![("namespace", name.to_string())], killed as f64));
             for resource in Resource::ALL {
                 let labels =

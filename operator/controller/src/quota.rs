@@ -15,7 +15,6 @@ mod state;
 mod status;
 pub mod steps;
 mod stored_state;
-mod version;
 mod wake;
 mod writer;
 

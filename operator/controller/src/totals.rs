@@ -4,7 +4,7 @@ mod waiting;
 
 use std::collections::{HashMap, HashSet};
 
-use tidemark_cluster::index::{Happening, Namespace};
+use tidemark_cluster::index::{Namespace, PodEvent};
 use tidemark_cluster::slim::{Kind, Owner, Phase, Shape};
 use tidemark_features::{PerResource, Reading, Resource, Signal};
 use tidemark_policy::pod::{Amounts, Qos};
@@ -197,10 +197,10 @@ pub fn reading(
         (Signal::PodsGuaranteed, pods().filter(|pod| pod.shape.qos == Qos::Guaranteed).count()),
         (Signal::PodsBestEffort, pods().filter(|pod| pod.shape.qos == Qos::BestEffort).count()),
         (Signal::Nodes, pods().filter_map(|pod| pod.node.as_ref()).collect::<HashSet<_>>().len()),
-        (Signal::PodsCreated, happened(Happening::Created)),
-        (Signal::PodsDeleted, happened(Happening::Deleted)),
-        (Signal::Restarts, happened(Happening::Restarted)),
-        (Signal::OomKills, happened(Happening::OomKilled)),
+        (Signal::PodsCreated, happened(PodEvent::Created)),
+        (Signal::PodsDeleted, happened(PodEvent::Deleted)),
+        (Signal::Restarts, happened(PodEvent::Restarted)),
+        (Signal::OomKills, happened(PodEvent::OomKilled)),
         (Signal::HpaShortfall, short.sum()),
     ] {
         reading.set(signal, count as f64);

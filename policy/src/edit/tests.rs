@@ -18,7 +18,7 @@ fn bounds() -> Bounds {
 
 fn set(text: &str) -> Edit {
     Edit {
-        asks: PerResource { cpu: Ask::Set(amount(text)), memory: Ask::Same },
+        asks: PerResource { cpu: ValueChange::Set(amount(text)), memory: ValueChange::Same },
         before: cpu("4"),
         ..Edit::default()
     }
@@ -55,15 +55,16 @@ fn the_safe_limit_and_five_percent_over_it_are_exact() {
 #[test]
 fn a_quota_above_the_safe_limit_may_be_lowered_and_a_removed_value_comes_back() {
     assert_eq!(ruling(&Edit { before: cpu("50"), ..set("40") }), "requests.cpu: 40 is accepted as a floor");
-    let removal = Edit { asks: PerResource { cpu: Ask::Remove, memory: Ask::Same }, ..set("1") };
+    let removal =
+        Edit { asks: PerResource { cpu: ValueChange::Remove, memory: ValueChange::Same }, ..set("1") };
     assert!(ruling(&removal).ends_with("rolled back to 4"));
 }
 
 #[test]
 fn rights_decide_before_values_do() {
     let untouched = Edit { before: cpu("4"), ..Edit::default() };
-    let (delete, rescope) =
-        (Edit { operation: Operation::Delete, ..untouched }, Edit { rescopes: true, ..untouched });
+    let delete = Edit { operation: Operation::Delete, ..untouched };
+    let rescope = Edit { rescopes: true, ..untouched };
     let glass = |glass, edit| Edit { glass, ..edit };
     let cases = [
         (untouched, NOBODY, Verdict::Pass),
@@ -74,16 +75,16 @@ fn rights_decide_before_values_do() {
         (rescope, NOBODY, Verdict::Forbidden),
         (rescope, ADMIN, Verdict::Rescoped),
         (set("99"), ON_CALL, Verdict::Forbidden),
-        (glass(Glass::Changed, set("99")), NOBODY, Verdict::Forbidden),
-        (glass(Glass::Removed, set("99")), ON_CALL, Verdict::Forbidden),
-        (glass(Glass::Changed, set("99")), ON_CALL, Verdict::Pinned(cpu("99"))),
-        (glass(Glass::Changed, untouched), ON_CALL, Verdict::Pinned(cpu("4"))),
-        (glass(Glass::Changed, untouched), ADMIN, Verdict::Pass),
-        (glass(Glass::Removed, untouched), ON_CALL, Verdict::Released),
-        (glass(Glass::Removed, untouched), ADMIN, Verdict::Pass),
+        (glass(BreakGlassChange::Changed, set("99")), NOBODY, Verdict::Forbidden),
+        (glass(BreakGlassChange::Removed, set("99")), ON_CALL, Verdict::Forbidden),
+        (glass(BreakGlassChange::Changed, set("99")), ON_CALL, Verdict::Pinned(cpu("99"))),
+        (glass(BreakGlassChange::Changed, untouched), ON_CALL, Verdict::Pinned(cpu("4"))),
+        (glass(BreakGlassChange::Changed, untouched), ADMIN, Verdict::Pass),
+        (glass(BreakGlassChange::Removed, untouched), ON_CALL, Verdict::Released),
+        (glass(BreakGlassChange::Removed, untouched), ADMIN, Verdict::Pass),
     ];
     for (edit, rights, verdict) in cases {
         assert_eq!(judge(&edit, rights, &bounds()), verdict, "{edit:?} {rights:?}");
     }
-    assert!(ruling(&glass(Glass::Changed, set("99"))).ends_with("over the safe limit of 10"));
+    assert!(ruling(&glass(BreakGlassChange::Changed, set("99"))).ends_with("over the safe limit of 10"));
 }

@@ -109,7 +109,8 @@ mod tests {
 
     #[test]
     fn a_full_node_grants_what_it_has_and_owes_the_rest() {
-        let (mut wanted, mut room) = ([M(300), M(50), M(400)], M(250));
+        let mut wanted = [M(300), M(50), M(400)];
+        let mut room = M(250);
         assert_eq!(fit(&[M(100); 3], &mut wanted, &mut room), M(250));
         assert_eq!((wanted, room), ([M(300), M(50), M(150)], M(0)));
     }

@@ -2,22 +2,22 @@
 
 use tidemark_features::{PerResource, Quantity, Resource};
 
-use super::divided;
+use super::rounding::divided;
 
 /// The strictest of what the LimitRanges say of one resource.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Rule {
+pub struct LimitRangeRule {
     pub min: Option<Quantity>,
     pub max_limit_request_ratio: Option<Quantity>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Floors {
-    pub container: PerResource<Rule>,
-    pub pod: PerResource<Rule>,
+    pub container: PerResource<LimitRangeRule>,
+    pub pod: PerResource<LimitRangeRule>,
 }
 
-impl Rule {
+impl LimitRangeRule {
     /// Every LimitRange must pass.
     pub fn and(self, other: Self) -> Self {
         let ratios = self.max_limit_request_ratio.into_iter().chain(other.max_limit_request_ratio);

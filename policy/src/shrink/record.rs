@@ -4,25 +4,25 @@ use std::collections::BTreeMap;
 
 use tidemark_features::{PerResource, Quantity, Resource};
 
-use super::{ONE, millionths};
+use super::rounding::{ONE, millionths};
 use crate::pod::{Container, PodResources};
 use crate::ratio::HIGHEST_CAPS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct ShrunkRequest {
     pub declared: Quantity,
     pub admitted: Quantity,
 }
 
-impl Entry {
+impl ShrunkRequest {
     pub fn is_shrunk(&self) -> bool {
         self.admitted < self.declared
     }
 }
 
-/// By the name of the container.
+/// The declared and the admitted requests of a shrunk Pod's containers, by the container's name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Record(pub BTreeMap<String, PerResource<Option<Entry>>>);
+pub struct OriginalRequests(pub BTreeMap<String, PerResource<Option<ShrunkRequest>>>);
 
 /// The most of `declared` that `ratio` could have shrunk to the container's present request.
 fn plausible(container: &Container, resource: Resource, declared: Quantity, ratio: i128) -> Option<Quantity> {
@@ -32,7 +32,7 @@ fn plausible(container: &Container, resource: Resource, declared: Quantity, rati
     Some(declared.min(most).min(container.resources.limits[resource].unwrap_or(Quantity::MAX)).max(request))
 }
 
-impl Record {
+impl OriginalRequests {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -43,7 +43,7 @@ impl Record {
             let entry = |resource: Resource| {
                 let (declared, admitted) =
                     before.resources.requests[resource].zip(after.resources.requests[resource])?;
-                Some(Entry { declared, admitted }).filter(Entry::is_shrunk)
+                Some(ShrunkRequest { declared, admitted }).filter(ShrunkRequest::is_shrunk)
             };
             (before.name.clone(), PerResource::from_fn(entry))
         });
@@ -66,15 +66,20 @@ impl Record {
     }
 
     /// For each container, the entry that describes its present request, trimmed to what `ratio` allows.
-    pub(super) fn believed(&self, pod: &PodResources, resource: Resource, ratio: i128) -> Vec<Option<Entry>> {
+    pub(super) fn believed(
+        &self,
+        pod: &PodResources,
+        resource: Resource,
+        ratio: i128,
+    ) -> Vec<Option<ShrunkRequest>> {
         let believe = |container: &Container| {
             let entry = self.0.get(&container.name)?[resource]?;
             let declared = plausible(container, resource, entry.declared, ratio)?;
             (container.resources.requests[resource] == Some(entry.admitted))
-                .then_some(Entry { declared, ..entry })
+                .then_some(ShrunkRequest { declared, ..entry })
         };
         let mut entries: Vec<_> = pod.containers.iter().map(believe).collect();
-        if !entries.iter().flatten().any(Entry::is_shrunk) {
+        if !entries.iter().flatten().any(ShrunkRequest::is_shrunk) {
             entries.fill(None);
         }
         entries

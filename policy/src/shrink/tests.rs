@@ -21,9 +21,9 @@ fn pod(containers: &[(&str, &str, &str)]) -> PodResources {
     PodResources { containers: containers.collect(), ..Default::default() }
 }
 
-fn pinned(ratio: f64) -> Setting<'static> {
+fn pinned(ratio: f64) -> ShrinkInputs<'static> {
     let grant = Grant { ratio, source: Source::Policy, capped: None };
-    Setting { grants: PerResource { cpu: grant, memory: grant }, now: NOW, ..Default::default() }
+    ShrinkInputs { grants: PerResource { cpu: grant, memory: grant }, now: NOW, ..Default::default() }
 }
 
 fn requests(pod: &PodResources) -> Vec<String> {
@@ -33,17 +33,19 @@ fn requests(pod: &PodResources) -> Vec<String> {
         .collect()
 }
 
-fn fresh(pod: &PodResources, setting: &Setting) -> Vec<String> {
-    requests(&plan(pod, &Record::default(), setting).pod)
+fn fresh(pod: &PodResources, inputs: &ShrinkInputs) -> Vec<String> {
+    requests(&plan(pod, &OriginalRequests::default(), inputs).pod)
 }
 
-fn rule(min: &str, ratio: &str) -> Rule {
-    Rule { min: amount(min), max_limit_request_ratio: amount(ratio) }
+fn rule(min: &str, ratio: &str) -> LimitRangeRule {
+    LimitRangeRule { min: amount(min), max_limit_request_ratio: amount(ratio) }
 }
 
-fn claim(declared: &str, admitted: &str) -> Record {
-    let cpu = amount(declared).zip(amount(admitted)).map(|(declared, admitted)| Entry { declared, admitted });
-    Record([("app".into(), PerResource { cpu, memory: None })].into())
+fn claim(declared: &str, admitted: &str) -> OriginalRequests {
+    let cpu = amount(declared)
+        .zip(amount(admitted))
+        .map(|(declared, admitted)| ShrunkRequest { declared, admitted });
+    OriginalRequests([("app".into(), PerResource { cpu, memory: None })].into())
 }
 
 #[test]
@@ -63,7 +65,7 @@ fn requests_are_divided_exactly_and_rounded_up() {
 #[test]
 fn limit_ranges_hold_containers_and_whole_pods() {
     let two = pod(&[("a", "1", "2007m"), ("b", "200m", "200m")]);
-    let none = Rule::default();
+    let none = LimitRangeRule::default();
     let cases = [
         (rule("150m", ""), none, ["500m", "150m"]),
         (rule("", "3"), none, ["669m", "100m"]),
@@ -72,9 +74,9 @@ fn limit_ranges_hold_containers_and_whole_pods() {
         (none, rule("5", ""), ["1", "200m"]),
     ];
     for (container, whole, admitted) in cases {
-        let mut setting = pinned(2.0);
-        (setting.floors.container.cpu, setting.floors.pod.cpu) = (container, whole);
-        assert_eq!(fresh(&two, &setting), admitted, "{container:?} {whole:?}");
+        let mut inputs = pinned(2.0);
+        (inputs.floors.container.cpu, inputs.floors.pod.cpu) = (container, whole);
+        assert_eq!(fresh(&two, &inputs), admitted, "{container:?} {whole:?}");
     }
     assert_eq!(rule("", "2.007").least(Resource::Cpu, amount("2007m")), amount("1001m").unwrap());
 }
@@ -86,9 +88,9 @@ fn a_learned_ratio_waits_for_a_day_and_no_ratio_goes_below_the_peak() {
         let mut peaks = Peaks::default();
         let used = PerResource { cpu: 0.7, memory: 0.0 };
         (0..slots).for_each(|slot| peaks.note("web", "app", used, NOW - (slots - slot) * SLOT_SECONDS));
-        let mut setting = Setting { peaks: peaks.of("web"), ..pinned(2.0) };
-        setting.grants.cpu.source = source;
-        plan(&workload, &Record::default(), &setting)
+        let mut inputs = ShrinkInputs { peaks: peaks.of("web"), ..pinned(2.0) };
+        inputs.grants.cpu.source = source;
+        plan(&workload, &OriginalRequests::default(), &inputs)
     };
     assert_eq!(requests(&after(DAY - 1, Source::Learned).pod), ["1", "1", "1"]);
     assert_eq!(requests(&after(1, Source::Policy).pod), ["500m", "700m", "500m"]);
@@ -110,16 +112,16 @@ fn a_second_call_shrinks_only_the_new_sidecar_even_if_the_ratio_has_risen() {
 
 #[test]
 fn a_sidecar_that_breaks_a_pod_wide_ratio_gets_requests_given_back() {
-    let mut setting = pinned(2.0);
-    setting.floors.pod.cpu = rule("", "4");
-    let second = plan(&pod(&[("app", "500m", "1"), ("proxy", "100m", "3")]), &claim("1", "500m"), &setting);
+    let mut inputs = pinned(2.0);
+    inputs.floors.pod.cpu = rule("", "4");
+    let second = plan(&pod(&[("app", "500m", "1"), ("proxy", "100m", "3")]), &claim("1", "500m"), &inputs);
     assert_eq!(requests(&second.pod), ["909m", "91m"]);
 }
 
 #[test]
 fn a_forged_record_gains_nothing() {
-    let outcome = |claimed: Record, setting: &Setting| {
-        let plan = plan(&pod(&[("app", "100m", "")]), &claimed, setting);
+    let outcome = |claimed: OriginalRequests, inputs: &ShrinkInputs| {
+        let plan = plan(&pod(&[("app", "100m", "")]), &claimed, inputs);
         [requests(&plan.pod).concat(), requests(&plan.record.original(&plan.pod)).concat()]
     };
     assert_eq!(outcome(claim("64", "32"), &pinned(2.0)), ["50m", "100m"], "of another request");

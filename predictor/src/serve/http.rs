@@ -13,6 +13,7 @@ use axum::{Json, Router};
 use futures::{Stream, StreamExt, stream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tidemark_plumbing::body::{self, BodyError};
 use tidemark_proto::v1::PredictResponse;
 use tonic::Status;
 
@@ -23,6 +24,8 @@ use crate::api::{admin, audit, observe, predict, savings, watch};
 use crate::scrape::scrape;
 use crate::service::Service;
 
+/// How much of a body that is too large is still read, so that its sender gets the answer.
+const MAX_DISCARDED_BYTES: usize = 32 * MAX_MESSAGE_BYTES;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl<S: Sync> FromRequestParts<S> for RequestSender {
@@ -40,25 +43,20 @@ async fn message<T: DeserializeOwned>(request: Request) -> Result<T, Status> {
             "a call with an Origin header comes from a web page, and is refused",
         ));
     }
-    let (mut chunks, mut body) = (request.into_body().into_data_stream(), Vec::new());
+    let mut incoming = request.into_body();
     let read = async {
-        let mut length = 0;
-        // A little is read past the limit, since a client that is still sending would miss the answer.
-        while let Some(chunk) = chunks.next().await.filter(|_| length <= 32 * MAX_MESSAGE_BYTES) {
-            let chunk =
-                chunk.map_err(|error| Status::invalid_argument(format!("the body is cut short: {error}")))?;
-            length += chunk.len();
-            if length <= MAX_MESSAGE_BYTES {
-                body.extend_from_slice(&chunk);
+        match body::read_capped(&mut incoming, MAX_MESSAGE_BYTES).await {
+            Ok(body) => Ok(body),
+            Err(BodyError::TooLarge) => {
+                body::discard(&mut incoming, MAX_DISCARDED_BYTES).await;
+                Err(Status::out_of_range("the body is over the limit of 1 MiB"))
+            }
+            Err(BodyError::Broken(error)) => {
+                Err(Status::invalid_argument(format!("the body is cut short: {error}")))
             }
         }
-        if length > MAX_MESSAGE_BYTES {
-            Err(Status::out_of_range("the body is over the limit of 1 MiB"))
-        } else {
-            Ok(())
-        }
     };
-    tokio::time::timeout(BODY_TIMEOUT, read)
+    let body = tokio::time::timeout(BODY_TIMEOUT, read)
         .await
         .map_err(|_| Status::deadline_exceeded("the body took over 30 s to arrive"))??;
     serde_json::from_slice(if body.trim_ascii().is_empty() { b"{}" } else { &body }).map_err(|error| {

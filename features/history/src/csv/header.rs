@@ -12,7 +12,7 @@ use crate::json::Labels;
 use crate::notes::quoted;
 use crate::options::{NEEDS_COLUMN, folded, signal_named};
 use crate::series::{OneSeriesEach, labels_in};
-use crate::{Builder, NamespaceId};
+use crate::table::{Builder, NamespaceId};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The names of a time column. The first that is found counts, since a wide export may have a namespace called `ts` beside its `Time`.

@@ -11,7 +11,8 @@ use super::unit::Scale;
 use super::{number, time};
 use crate::error::LineError;
 use crate::notes::quoted;
-use crate::{Builder, NamespaceId, ReadOptions};
+use crate::options::ReadOptions;
+use crate::table::{Builder, NamespaceId};
 
 /// A sample whose time or value depends on a convention that the file has yet to show.
 struct AmbiguousSample {

@@ -9,7 +9,7 @@ use reqwest::{Body, Certificate, StatusCode, Url};
 use tidemark_plumbing::body::{BodyError, read_capped};
 
 use super::config::Config;
-use crate::Error;
+use crate::error::Error;
 use crate::json::{self, Series};
 use crate::limits::{MAX_RESPONSE_BYTES, REQUEST_TIMEOUT};
 use crate::notes::printable;

@@ -38,7 +38,8 @@ fn declared_requests(resource: Resource) -> String {
         let finished = r#"kube_pod_status_phase{phase=~"Succeeded|Failed"} == 1"#;
         format!("max by ({pod}, container) ({requests}) unless on ({pod}) ({finished})")
     };
-    let (plain, exported) = (r#"exported_namespace="""#, r#"exported_namespace!="""#);
+    let plain = r#"exported_namespace="""#;
+    let exported = r#"exported_namespace!="""#;
     [
         renamed(&ours("exported_namespace", exported)),
         format!("sum by (namespace) ({})", ours("namespace", plain)),
@@ -53,7 +54,8 @@ fn throttled_share() -> String {
     let periods = |metric| {
         format!("sum by (namespace) (max by (namespace, pod, container) (rate({metric}{CONTAINERS}[3m])))")
     };
-    let (throttled, all) = ("container_cpu_cfs_throttled_periods_total", "container_cpu_cfs_periods_total");
+    let throttled = "container_cpu_cfs_throttled_periods_total";
+    let all = "container_cpu_cfs_periods_total";
     format!("{} / ({} > 0)", periods(throttled), periods(all))
 }
 

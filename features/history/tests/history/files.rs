@@ -121,7 +121,8 @@ fn a_file_that_cannot_be_a_history_is_refused() {
 
 #[test]
 fn options_settle_what_the_file_does_not() {
-    let (order, zone) = (parse_date_order("month-first").ok(), parse_time_zone("+01:00").ok());
+    let order = parse_date_order("month-first").ok();
+    let zone = parse_time_zone("+01:00").ok();
     let options = ReadOptions { date_order: order, time_zone: zone, ..ReadOptions::default() };
     let history = read_with(format!("{HEADER}01/02/2026 11:00,a,1"), &options).unwrap();
     assert_eq!(values(&history), [(1_767_348_000, "a", Signal::CpuUsage, 1.0)]);

@@ -17,7 +17,8 @@ async fn serve(head: &str, body: &str) -> (Config, Arc<Mutex<Vec<String>>>) {
     let seen = requests.clone();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let (mut stream, mut request) = (BufReader::new(stream), String::new());
+            let mut stream = BufReader::new(stream);
+            let mut request = String::new();
             while stream.read_line(&mut request).await.unwrap() > 2 {}
             seen.lock().unwrap().push(request);
             let _ = stream.write_all(answer.as_bytes()).await;

@@ -28,7 +28,8 @@ fn cluster(end: i64) -> Seed {
     }
     let memory = format!(r#"container_memory_working_set_bytes{{{shop},container="app"}}"#);
     seed.series(&memory, times(60).map(|time| (time, time as f64)));
-    let (ours, pods) = ("tidemark_declared_requests", "kube_pod_container_resource_requests");
+    let ours = "tidemark_declared_requests";
+    let pods = "kube_pod_container_resource_requests";
     let renamed = r#"resource="cpu",namespace="tidemark",exported_namespace="shop""#;
     let gauges = [
         (format!(r#"{ours}{{{renamed},workload="a",pod="replica-1"}}"#), 4.0),

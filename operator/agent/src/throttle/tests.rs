@@ -89,8 +89,8 @@ fn version_one_caps_the_pod_unless_its_containers_have_limits() {
             tree.set(&format!("{group}/cpu.cfs_period_us"), "100000");
             tree.set(&format!("{group}/{V1_QUOTA}"), quota);
         }
-        let (mut agent, quotas) =
-            (tree.agent(), || groups.clone().map(|group| tree.get(&format!("{group}/{V1_QUOTA}"))));
+        let mut agent = tree.agent();
+        let quotas = || groups.clone().map(|group| tree.get(&format!("{group}/{V1_QUOTA}")));
         tree.cap(&mut agent, 0.2).unwrap();
         tree.cap(&mut agent, 0.4).unwrap();
         assert_eq!(quotas(), capped);
@@ -111,6 +111,27 @@ fn throttled_periods_are_summed_over_a_pods_containers() {
         }
         Hierarchy::find(tree.0.path()).unwrap().periods()[UID]
     };
-    let (first, second) = (periods([(100, 10), (100, 0)]), periods([(200, 60), (200, 0)]));
+    let first = periods([(100, 10), (100, 0)]);
+    let second = periods([(200, 60), (200, 0)]);
     assert_eq!((second.share_since(&first), first.share_since(&second)), (Some(0.25), None));
+}
+
+#[test]
+fn a_released_journal_is_lifted_and_a_newer_one_is_kept_and_not_acted_on() {
+    let tree = Tree::v2();
+    let quota = tree.0.path().join(V2_POD).join(V2_QUOTA);
+    let journal = |version: u32| {
+        let change = r#"{"original":"max 100000","ours":["200000 100000","200000 100000"]}"#;
+        format!(r#"{{"version":{version},"files":{{{quota:?}:{change}}}}}"#)
+    };
+    for newer in [journal(2), r#"{"version":2,"files":[]}"#.into()] {
+        tree.set("state/throttles-n1.json", &newer);
+        let error = Throttles::recover(&tree.0.path().join("state"), "n1").err().unwrap();
+        assert!(error.contains("format version 2"), "{error}");
+        assert_eq!(tree.get("state/throttles-n1.json"), newer);
+        assert_eq!(tree.v2_values()[0], "200000 100000");
+    }
+    tree.set("state/throttles-n1.json", &journal(1));
+    tree.agent();
+    assert_eq!(tree.v2_values()[0], "max 100000");
 }

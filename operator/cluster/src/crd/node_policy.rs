@@ -7,7 +7,9 @@ use tidemark_policy::node::facts::ReliefSettings;
 use tidemark_policy::node::pressure::PRESSED_CAPS;
 use tidemark_policy::ratio::{DEFAULT_CAPS, HIGHEST_CAPS};
 
-use super::{Amount, LabelSelector, Mode, NodePolicyStatus, RatioSpec, capped};
+use super::common::{Amount, LabelSelector, Mode};
+use super::node_policy_status::NodePolicyStatus;
+use super::quota_policy::{RatioSpec, capped};
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -216,7 +218,8 @@ pub struct CapSteppingSpec {
 
 impl Default for CapSteppingSpec {
     fn default() -> Self {
-        let (cpu, memory) = (PRESSED_CAPS.cpu, PRESSED_CAPS.memory);
+        let cpu = PRESSED_CAPS.cpu;
+        let memory = PRESSED_CAPS.memory;
         Self { enabled: false, hot_nodes_percent: 20, cpu, memory, recovery_seconds: 7200 }
     }
 }

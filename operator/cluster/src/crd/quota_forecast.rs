@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidemark_features::Resource;
 
-use super::{Condition, Mode};
+use super::admission::{EditStatus, Eligibility};
+use super::common::{Condition, Mode};
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -71,7 +72,7 @@ pub struct QuotaForecastStatus {
     /// The last edit of the managed quota with each outcome: accepted, pinned, released, rolledBack,
     /// refused, forbidden, deleted or reverted.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub edits: BTreeMap<String, super::EditStatus>,
+    pub edits: BTreeMap<String, EditStatus>,
     /// What the next decision needs of the last ones, as versioned JSON. Not an interface.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
@@ -132,5 +133,5 @@ pub struct ResourceStatus {
     pub ratio_reason: Option<String>,
     /// How much of the declared requests may be shrunk.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub oversell: Option<super::Eligibility>,
+    pub oversell: Option<Eligibility>,
 }

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidemark_policy::ratio::{DEFAULT_CAPS, HIGHEST_CAPS};
 
-use super::{Condition, LabelSelector, Mode, NodePoolSpec, ResourceAmounts};
+use super::admission::NodePoolSpec;
+use super::common::{Condition, LabelSelector, Mode, ResourceAmounts};
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -87,7 +88,8 @@ pub struct QuotaSpec {
 }
 
 fn ordered(resource: &str) -> serde_json::Value {
-    let (min, max) = (format!("self.min.{resource}"), format!("self.max.{resource}"));
+    let min = format!("self.min.{resource}");
+    let max = format!("self.max.{resource}");
     serde_json::json!({
         "rule": format!(
             "!has(self.min) || !has(self.max) || !has({min}) || !has({max}) \

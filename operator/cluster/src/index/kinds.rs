@@ -1,14 +1,18 @@
-//! Where each kind of object goes in the index.
+//! How watch events reach the index, and where each kind of object goes in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use k8s_openapi::api::{
     apps::v1 as apps, autoscaling::v2 as autoscaling, batch::v1 as batch, core::v1 as core,
 };
+use kube::runtime::watcher::Event;
 use kube::{Resource, ResourceExt};
 
-use super::{Activity, Forecast, Index};
+use super::activity::Activity;
+use super::namespace::Forecast;
+use super::store::{Index, WatchProgress};
 use crate::crd::{NodePolicy, QuotaForecast, QuotaPolicy};
 use crate::slim::{Hpa, Kind, Name, NamespaceMeta, Pod, RefusalEvent, VerticalPodAutoscaler, Workload};
 
@@ -20,7 +24,59 @@ pub trait Indexed: Resource<DynamicType = ()> {
     fn keys(index: &Index) -> impl Iterator<Item = (&str, &str)>;
 }
 
-/// Says whether it made a difference.
+fn key<K: Indexed>(object: &K) -> (&str, &str) {
+    let meta = object.meta();
+    (meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+}
+
+impl Index {
+    /// Adds or replaces an object. `now` is in Unix seconds.
+    pub fn apply<K: Indexed>(&mut self, object: &K, now: i64) {
+        K::set(self, key(object), Some(object), now);
+    }
+
+    pub fn delete<K: Indexed>(&mut self, object: &K, now: i64) {
+        K::set(self, key(object), None, now);
+    }
+
+    /// Makes the index wait for a list of this kind before it counts as loaded.
+    pub fn expect<K: Indexed>(&mut self) {
+        self.progress_of::<K>();
+    }
+
+    fn progress_of<K: Indexed>(&mut self) -> &mut WatchProgress {
+        self.progress.entry(K::kind(&()).into_owned()).or_default()
+    }
+
+    /// Takes one step of a watch. After a list, whatever it did not mention is gone.
+    pub fn handle<K: Indexed>(&mut self, event: &Event<K>, now: i64) {
+        match event {
+            Event::Apply(object) => self.apply(object, now),
+            Event::Delete(object) => self.delete(object, now),
+            Event::Init => self.progress_of::<K>().seen = Some(HashSet::new()),
+            Event::InitApply(object) => {
+                let hash = self.hasher.hash_one(key(object));
+                self.progress_of::<K>().seen.get_or_insert_default().insert(hash);
+                self.apply(object, now);
+            }
+            Event::InitDone => {
+                let done =
+                    std::mem::replace(self.progress_of::<K>(), WatchProgress { listed: true, seen: None });
+                let seen = done.seen.unwrap_or_default();
+                let gone: Vec<(String, String)> = K::keys(self)
+                    .filter(|key| !seen.contains(&self.hasher.hash_one(key)))
+                    .map(|(namespace, name)| (namespace.to_owned(), name.to_owned()))
+                    .collect();
+                for (namespace, name) in &gone {
+                    K::set(self, (namespace, name), None, now);
+                }
+                self.revision += 1;
+            }
+        }
+    }
+}
+
+/// Stores or removes a value, and returns whether that made a difference.
 fn put<T: PartialEq>(table: &mut BTreeMap<Name, T>, name: &str, value: Option<T>) -> bool {
     let changed = table.get(name) != value.as_ref();
     match value {
@@ -87,7 +143,7 @@ impl Indexed for core::Pod {
     fn set(index: &mut Index, (namespace, name): (&str, &str), object: Option<&Self>, now: i64) {
         let pod = object.map(|pod| Pod::new(pod, &mut index.pool));
         let was = index.namespaces.get(namespace).and_then(|all| all.pods.get(name)?.node.as_ref());
-        index.seats.reseat((namespace, name), was, pod.as_ref());
+        index.pods_by_node.rebind((namespace, name), was, pod.as_ref());
         index.edit(namespace, |namespace, _| {
             namespace.activity.note(namespace.pods.get(name).map(|old| &**old), pod.as_ref(), now);
             put(&mut namespace.pods, name, pod.map(Box::new))
@@ -116,7 +172,7 @@ impl Indexed for core::Namespace {
             old != new
         });
         for (pod_name, pod) in left {
-            index.seats.reseat((name, &pod_name), pod.node.as_ref(), None);
+            index.pods_by_node.rebind((name, &pod_name), pod.node.as_ref(), None);
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tidemark_policy::pod::Requirements;
 
-use super::Activity;
+use super::activity::Activity;
 use crate::crd::QuotaForecastStatus;
 use crate::names::TIDEMARK;
 use crate::slim::{

@@ -1,8 +1,7 @@
 //! What is bound to each node, and what the NodePolicies come to for it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidemark_features::{PerResource, Resource};
@@ -11,45 +10,11 @@ use tidemark_policy::node::{Load, inflation, load, steering};
 use tidemark_policy::pod::Amounts;
 use tidemark_policy::ratio::HIGHEST_CAPS;
 
-use super::Index;
+use super::bound_pods::BoundPod;
+use super::store::Index;
 use crate::crd::Mode;
 use crate::names;
-use crate::slim::{Labels, Name, NodeRules, Phase, Pod, Shape};
-
-#[derive(Debug)]
-struct Seat {
-    /// A hash of the Pod's namespace and name.
-    pod: u64,
-    bound_at: i64,
-    shape: Arc<Shape>,
-}
-
-/// The unfinished Pods of each node, so that a webhook need not look through the whole cluster.
-#[derive(Debug, Default)]
-pub(super) struct Seats(HashMap<Name, Vec<Seat>>);
-
-impl Seats {
-    /// Takes a Pod off the node that it `was` on, and seats it as it is `now`.
-    pub(super) fn reseat(&mut self, key: (&str, &str), was: Option<&Name>, now: Option<&Pod>) {
-        let pod = BuildHasherDefault::<DefaultHasher>::default().hash_one(key);
-        if let Some((node, seats)) = was.and_then(|node| Some((node, self.0.get_mut(node)?))) {
-            seats.retain(|seat| seat.pod != pod);
-            if seats.is_empty() {
-                self.0.remove(node);
-            }
-        }
-        if let Some(Pod {
-            node: Some(node), phase: Phase::Pending | Phase::Running, bound_at, shape, ..
-        }) = now
-        {
-            self.0.entry(node.clone()).or_default().push(Seat {
-                pod,
-                bound_at: *bound_at,
-                shape: shape.clone(),
-            });
-        }
-    }
-}
+use crate::slim::{Labels, Name, NodeRules};
 
 /// The sums over a node's unfinished Pods, terminating ones included.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -60,12 +25,8 @@ pub struct Bound {
 }
 
 impl Index {
-    fn seats(&self, node: &str) -> &[Seat] {
-        self.seats.0.get(node).map_or(&[], Vec::as_slice)
-    }
-
     pub fn bound(&self, node: &str) -> Bound {
-        self.seats(node).iter().fold(Bound::default(), |sum, Seat { shape, .. }| Bound {
+        self.pods_by_node.on(node).iter().fold(Bound::default(), |sum, BoundPod { shape, .. }| Bound {
             pods: sum.pods + 1,
             admitted: Amounts::from_fn(|r| sum.admitted[r] + shape.admitted[r]),
             declared: Amounts::from_fn(|r| sum.declared[r] + shape.declared[r]),
@@ -75,9 +36,11 @@ impl Index {
     /// The declared requests of the scheduled Pods beyond the nodes' real allocatable: what would not fit
     /// without Tidemark.
     pub fn shortfall(&self) -> Amounts {
-        let (mut declared, mut real) = (Amounts::default(), Amounts::default());
+        let mut declared = Amounts::default();
+        let mut real = Amounts::default();
         for (name, node) in &self.nodes {
-            let (bound, own) = (self.bound(name), node.real());
+            let bound = self.bound(name);
+            let own = node.real();
             for resource in Resource::ALL {
                 declared[resource] += bound.declared[resource];
                 real[resource] += own[resource];
@@ -88,7 +51,7 @@ impl Index {
 
     /// The load of the node's Pods that a measurement from `measured_at` does not show yet.
     pub fn just_placed(&self, node: &str, measured_at: i64, limits: &Thresholds) -> Load {
-        let pods = self.seats(node).iter().map(|seat| (seat.bound_at, load(seat.shape.admitted)));
+        let pods = self.pods_by_node.on(node).iter().map(|pod| (pod.bound_at, load(pod.shape.admitted)));
         steering::just_placed(pods, measured_at, limits)
     }
 
@@ -136,8 +99,8 @@ impl Index {
         let Some(rules) = self.node_policy_for(labels).filter(oversells) else {
             return PerResource { cpu: 1.0, memory: 1.0 };
         };
-        let (wanted, bound) =
-            (self.stepped_caps(PerResource::from_fn(|r| rules.pool_ratio(r)), now), self.bound(name));
+        let wanted = self.stepped_caps(PerResource::from_fn(|r| rules.pool_ratio(r)), now);
+        let bound = self.bound(name);
         PerResource::from_fn(|r: Resource| {
             inflation::within_total(
                 wanted[r],

@@ -1,11 +1,12 @@
 use k8s_openapi::api::{apps::v1 as apps, autoscaling::v2 as autoscaling, core::v1 as core};
+use kube::runtime::watcher::Event;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tidemark_features::Quantity;
 
 use super::*;
 use crate::crd::{QuotaPolicy, rfc3339};
-use crate::slim::Owner;
+use crate::slim::{Owner, Policy};
 
 const NOW: i64 = 1_800_000_000;
 
@@ -54,8 +55,8 @@ fn a_relist_drops_what_vanished_and_counts_nothing_twice() {
     assert_eq!(pod_names(&index), ["b", "c"]);
     assert!(index.is_synced());
     let activity = &index.namespace("shop").unwrap().activity;
-    assert_eq!([Happening::Created, Happening::Deleted].map(|what| activity.count(what, NOW)), [3, 1]);
-    assert_eq!(activity.count(Happening::Created, NOW + 300), 0);
+    assert_eq!([PodEvent::Created, PodEvent::Deleted].map(|what| activity.count(what, NOW)), [3, 1]);
+    assert_eq!(activity.count(PodEvent::Created, NOW + 300), 0);
 }
 
 #[test]
@@ -73,8 +74,8 @@ fn restarts_and_oom_kills_count_once_and_only_when_new() {
         index.apply(&pod, NOW);
     }
     let activity = &index.namespace("shop").unwrap().activity;
-    let counts = [Happening::Created, Happening::Restarted, Happening::OomKilled]
-        .map(|what| activity.count(what, NOW));
+    let counts =
+        [PodEvent::Created, PodEvent::Restarted, PodEvent::OomKilled].map(|what| activity.count(what, NOW));
     assert_eq!(counts, [0, 1, 1]);
 }
 
@@ -136,7 +137,8 @@ fn an_exception_falls_back_to_the_policy_and_a_bad_one_names_its_field() {
         Policy::from(&policy("teams", spec)).terms
     };
     let good = terms(json!({"max": {"cpu": "20"}, "weight": 3})).unwrap();
-    let (shop, other) = (good.limits("shop"), good.limits("other"));
+    let shop = good.limits("shop");
+    let other = good.limits("other");
     assert_eq!((shop.max.cpu, shop.weight), (Some(Quantity::from_units(20)), 3.0));
     assert_eq!((other.max.cpu, other.weight), (Some(Quantity::from_units(10)), 1.0));
     assert_eq!(shop.max.memory, other.max.memory);
@@ -167,4 +169,16 @@ fn an_hpa_is_found_through_the_owner_chain_even_if_that_is_a_circle() {
     let (_, hpa) = shop.hpas_over(&web).next().unwrap();
     assert!(hpa.on_utilization.cpu && !hpa.on_utilization.memory);
     assert_eq!(shop.hpas_over(&circle).count(), 0);
+}
+
+#[test]
+fn a_node_that_a_newer_release_inflated_counts_at_no_more_than_its_capacity() {
+    let node: core::Node = object(json!({
+        "metadata": {"name": "n1", "annotations": {"tidemark.io/allocatable": r#"{"version":2}"#}},
+        "status": {"capacity": {"cpu": "4"}, "allocatable": {"cpu": "8"}},
+    }));
+    let node = crate::slim::Node::from(&node);
+    assert!(node.newer_format);
+    assert_eq!(node.real().cpu, Quantity::from_millis(4000));
+    assert_eq!(tidemark_features::Resource::ALL.map(|resource| node.ratio(resource)), [2.0, 1.0]);
 }

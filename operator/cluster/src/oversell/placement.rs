@@ -19,7 +19,8 @@ fn meets(requirement: &NodeSelectorRequirement, value: Option<&str>) -> bool {
     }
 }
 
-/// By `nodeName`, `nodeSelector` and required node affinity. Taints come and go, so they rule out nothing.
+/// Whether a Pod's `nodeName`, `nodeSelector` and required node affinity allow a node.
+/// Taints come and go, so they rule out nothing.
 pub fn could_land(spec: &PodSpec, node: &str, labels: &Labels) -> bool {
     let allows = |term: &NodeSelectorTerm| {
         term.match_expressions.iter().flatten().all(|it| meets(it, labels.get(&it.key).map(String::as_str)))

@@ -6,7 +6,7 @@ use tidemark_policy::node::heat::Thresholds;
 use tidemark_policy::node::{Load, pressure};
 use tidemark_policy::ratio::{DEFAULT_CAPS, HIGHEST_CAPS};
 
-use super::Labels;
+use super::meta::Labels;
 use crate::crd::{Amount, HeatSpec, NodePolicy, NodePolicySpec, NodePolicyStatus, RatioSpec};
 
 #[derive(Clone, Debug, PartialEq)]

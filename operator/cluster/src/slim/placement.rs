@@ -2,7 +2,8 @@
 
 use k8s_openapi::api::core::v1 as core;
 
-use super::{Labels, Node, Owner};
+use super::meta::{Labels, Owner};
+use super::node::Node;
 use crate::names;
 
 const HOST: &str = "kubernetes.io/hostname";
@@ -16,7 +17,7 @@ const PROTECTIONS: [(&str, &str); 3] = [
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Requirement {
-    /// `None` is the node's name.
+    /// The label that is tested. `None` stands for the node's name.
     label: Option<String>,
     operator: String,
     values: Vec<String>,
@@ -58,7 +59,7 @@ pub struct Placement {
     pub within: Vec<String>,
     /// Labels whose value must differ from that of its siblings' nodes: anti-affinity and host ports.
     pub apart: Vec<String>,
-    /// Asks for devices or huge pages, of which the index knows nothing.
+    /// Whether the Pod asks for devices or huge pages, of which the index knows nothing.
     pub special: bool,
     pub claims: bool,
     pub do_not_evict: bool,
@@ -90,13 +91,17 @@ impl Placement {
                 .filter(|spread| spread.when_unsatisfiable == "DoNotSchedule")
                 .map(|spread| spread.topology_key.clone()),
         );
-        within.extend(claims.then(|| ZONE.to_owned()));
+        if claims {
+            within.push(ZONE.to_owned());
+        }
         let mut apart = keys(affinity.and_then(|a| {
             a.pod_anti_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
         }));
         let host_port =
             containers().flat_map(|c| c.ports.iter().flatten()).any(|port| port.host_port.is_some());
-        apart.extend(host_port.then(|| HOST.to_owned()));
+        if host_port {
+            apart.push(HOST.to_owned());
+        }
 
         let required = affinity.and_then(|a| {
             a.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()

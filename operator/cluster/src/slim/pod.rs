@@ -1,13 +1,16 @@
 //! A Pod in about 250 bytes: what its siblings have in common is shared with them.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
-use tidemark_policy::pod::{Amounts, PodResources, Qos};
+use tidemark_plumbing::versioned::Unreadable;
 
-use super::resources::{charged, container_statuses, declared};
-use super::{Labels, Name, Owner, Placement, Pool, count, ours, pod_resources, seconds};
+use super::meta::{Name, Owner, count, ours, seconds};
+use super::placement::Placement;
+use super::pod_parts::{Shape, Traits};
+use super::pool::Pool;
+use super::resources::{charged, container_statuses, pod_resources};
+use crate::annotations::{original_requests, tide};
 use crate::names;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,44 +41,6 @@ impl Resize {
     }
 }
 
-/// A Pod's requests and limits, by container and in total.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Shape {
-    /// As the spec has them now.
-    pub spec: Arc<PodResources>,
-    /// As the owner wrote them, before any overselling.
-    pub original: Arc<PodResources>,
-    /// The effective requests of `original`.
-    pub declared: Amounts,
-    /// What the scheduler reserves and a quota charges.
-    pub admitted: Amounts,
-    pub limits: Amounts,
-    pub qos: Qos,
-}
-
-impl Hash for Shape {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.spec, &self.original).hash(state);
-    }
-}
-
-/// What is usually the same for all the Pods of one owner.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Traits {
-    pub owner: Option<Owner>,
-    pub priority: i32,
-    /// The API server's copy of a Pod that a kubelet runs from a file.
-    pub mirror: bool,
-    /// Has an `emptyDir` or `hostPath` volume.
-    pub local_storage: bool,
-    pub placement: Placement,
-    /// Whether a change of CPU would restart a container.
-    pub resize_restarts: bool,
-    /// Only those under `tidemark.io/`, as are the annotations.
-    pub labels: Labels,
-    pub annotations: Labels,
-}
-
 /// Times are Unix seconds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
@@ -97,12 +62,16 @@ pub struct Pod {
 
 impl Pod {
     pub fn new(pod: &core::Pod, pool: &mut Pool) -> Self {
-        let (meta, no_spec, no_status) = (&pod.metadata, Default::default(), Default::default());
-        let (spec, status) =
-            (pod.spec.as_ref().unwrap_or(&no_spec), pod.status.as_ref().unwrap_or(&no_status));
+        let meta = &pod.metadata;
+        let no_spec = Default::default();
+        let no_status = Default::default();
+        let spec = pod.spec.as_ref().unwrap_or(&no_spec);
+        let status = pod.status.as_ref().unwrap_or(&no_status);
 
         let resources = pool.resources.intern(pod_resources(spec));
-        let original = pool.resources.intern(declared(meta, &resources));
+        let claimed = original_requests::read(meta);
+        let mut newer_format = matches!(claimed, Err(Unreadable::Newer(_)));
+        let original = pool.resources.intern(claimed.unwrap_or_default().original(&resources));
         let shape = Shape {
             declared: original.requests(),
             admitted: charged(&resources, status),
@@ -113,6 +82,9 @@ impl Pod {
         };
         let mut annotations = ours(meta.annotations.as_ref());
         annotations.remove(names::ORIGINAL_REQUESTS);
+        if let Some(json) = annotations.get(names::TIDE) {
+            newer_format |= matches!(tide::decode(json), Err(Unreadable::Newer(_)));
+        }
         let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
         let mut resize_policies = containers.flat_map(|container| container.resize_policy.iter().flatten());
         let traits = Traits {
@@ -130,6 +102,7 @@ impl Pod {
             placement: Placement::new(pod),
             resize_restarts: resize_policies
                 .any(|it| it.resource_name == "cpu" && it.restart_policy != "NotRequired"),
+            newer_format,
             labels: ours(meta.labels.as_ref()),
             annotations,
         };

@@ -38,19 +38,21 @@ impl Terms {
             amounts.as_ref().map_or(Ok(Stated::default()), |amounts| amounts.parse(field))
         };
         let limits = |at: &str, min, max, weight, usual: Limits| {
-            let (min, max) = (parse(min, &format!("{at}.min"))?, parse(max, &format!("{at}.max"))?);
+            let min = parse(min, &format!("{at}.min"))?;
+            let max = parse(max, &format!("{at}.max"))?;
             let inverted = |r: &Resource| min[*r].zip(max[*r]).is_some_and(|(min, max)| min > max);
             if let Some(resource) = Resource::ALL.into_iter().find(inverted) {
                 return Err(format!("{at}.min.{resource} is above {at}.max.{resource}"));
             }
-            let (min, max) =
-                (Stated::from_fn(|r| min[r].or(usual.min[r])), Stated::from_fn(|r| max[r].or(usual.max[r])));
+            let min = Stated::from_fn(|r| min[r].or(usual.min[r]));
+            let max = Stated::from_fn(|r| max[r].or(usual.max[r]));
             Ok(Limits { min, max, weight })
         };
         let quota = spec.quota.clone().unwrap_or_default();
         let usual = limits("spec.quota", &quota.min, &quota.max, spec.weight, Limits::default())?;
         let exceptions = spec.per_namespace.iter().map(|(namespace, own)| {
-            let (at, weight) = (format!("spec.perNamespace.{namespace}"), own.weight.unwrap_or(spec.weight));
+            let at = format!("spec.perNamespace.{namespace}");
+            let weight = own.weight.unwrap_or(spec.weight);
             Ok::<_, String>((namespace.clone(), limits(&at, &own.min, &own.max, weight, usual)?))
         });
         let budget = quota.budget.as_ref().map(|budget| {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tidemark_policy::pod::PodResources;
 
-use super::{Shape, Traits};
+use super::pod_parts::{Shape, Traits};
 
 #[derive(Debug)]
 pub(crate) struct Interner<T: ?Sized> {

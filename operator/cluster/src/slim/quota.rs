@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1 as core;
 use tidemark_features::{Quantity, Resource};
 use tidemark_policy::pod::{Requirements, Stated};
 
-use super::{Labels, ResourceList, ours, quantity, stated};
+use super::meta::{Labels, ours};
+use super::resources::{ResourceList, quantity, stated};
 use crate::names;
 
 /// The two spellings of a limit on requests. They charge alike, and both bind.
@@ -44,7 +45,7 @@ pub struct Quota {
     pub scoped: bool,
     /// Made by Tidemark.
     pub ours: bool,
-    /// Only those under `tidemark.io/`.
+    /// The annotations under `tidemark.io/`.
     pub annotations: Labels,
     /// `spec.hard`.
     pub hard: Keyed,
@@ -59,7 +60,9 @@ fn is_ours(labels: Option<&Labels>) -> bool {
 
 impl From<&core::ResourceQuota> for Quota {
     fn from(quota: &core::ResourceQuota) -> Self {
-        let (meta, spec, status) = (&quota.metadata, quota.spec.as_ref(), quota.status.as_ref());
+        let meta = &quota.metadata;
+        let spec = quota.spec.as_ref();
+        let status = quota.status.as_ref();
         Self {
             uid: meta.uid.clone().unwrap_or_default(),
             resource_version: meta.resource_version.clone().unwrap_or_default(),

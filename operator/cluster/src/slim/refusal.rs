@@ -3,7 +3,8 @@
 use k8s_openapi::api::core::v1 as core;
 use tidemark_policy::pod::Stated;
 
-use super::{Keyed, Owner, seconds};
+use super::meta::{Owner, seconds};
+use super::quota::Keyed;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
@@ -35,7 +36,7 @@ impl Refusal {
 pub struct RefusalEvent {
     pub owner: Owner,
     pub refusal: Refusal,
-    /// Of the last retry, in Unix seconds.
+    /// The time of the last retry, in Unix seconds.
     pub at: i64,
 }
 

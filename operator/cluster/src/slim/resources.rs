@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Text;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tidemark_features::Quantity;
 use tidemark_policy::pod::{Amounts, Container, PodResources, Requirements, Role, Stated};
 
@@ -54,12 +53,6 @@ pub fn pod_resources(spec: &core::PodSpec) -> PodResources {
     }
 }
 
-/// What the owner wrote, given what the spec says now. The two differ only once something has shrunk
-/// the Pod and left [`crate::names::ORIGINAL_REQUESTS`] on it.
-pub(super) fn declared(meta: &ObjectMeta, spec: &PodResources) -> PodResources {
-    crate::oversell::annotation::read(meta).original(spec)
-}
-
 /// What a quota charges. During a resize that is the larger of the old and the new request, unless the
 /// kubelet has found the new one infeasible.
 pub(super) fn charged(spec: &PodResources, status: &core::PodStatus) -> Amounts {
@@ -72,8 +65,8 @@ pub(super) fn charged(spec: &PodResources, status: &core::PodStatus) -> Amounts 
             continue;
         };
         let Some(applied) = &seen.resources else { continue };
-        let (applied, allocated) =
-            (stated(applied.requests.as_ref()), stated(seen.allocated_resources.as_ref()));
+        let applied = stated(applied.requests.as_ref());
+        let allocated = stated(seen.allocated_resources.as_ref());
         let asked = container.resources.requests;
         container.resources.requests = Stated::from_fn(|resource| {
             applied[resource].max(allocated[resource]).max(asked[resource].filter(|_| !infeasible))

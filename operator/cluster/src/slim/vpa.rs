@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Owner;
+use super::meta::Owner;
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct VerticalPodAutoscaler {

@@ -10,7 +10,10 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidemark_features::{PerResource, Resource};
 use tidemark_policy::pod::PodResources;
 
-use super::{Owner, Pool, Refusal, count, pod_resources};
+use super::meta::{Owner, count};
+use super::pool::Pool;
+use super::refusal::Refusal;
+use super::resources::pod_resources;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -76,12 +79,12 @@ pub struct Workload {
     pub owner: Option<Owner>,
     /// The Pods that it wants now: none once it is finished, suspended or being deleted.
     pub replicas: u32,
-    /// Without the defaults that admission adds.
+    /// The template's resources, without the defaults that admission adds.
     pub template: Arc<PodResources>,
     pub surge: Surge,
     /// Whether its template names a node.
     pub pinned: bool,
-    /// From the `ReplicaFailure` condition, which keeps the first failure's message.
+    /// The refusal in the `ReplicaFailure` condition, which keeps the first failure's message.
     pub refusal: Option<Box<Refusal>>,
 }
 
@@ -148,13 +151,15 @@ impl Workload {
     }
 
     pub fn job(object: &batch::Job, pool: &mut Pool) -> Option<Self> {
-        let (spec, status) = (object.spec.as_ref()?, object.status.as_ref());
+        let spec = object.spec.as_ref()?;
+        let status = object.status.as_ref();
         let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
         let ended = conditions.any(|condition| {
             let endings = ["Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"];
             condition.status == "True" && endings.contains(&condition.type_.as_str())
         });
-        let (succeeded, parallelism) = (count(status.and_then(|s| s.succeeded)), count(spec.parallelism));
+        let succeeded = count(status.and_then(|s| s.succeeded));
+        let parallelism = count(spec.parallelism);
         let replicas = match spec.completions {
             _ if ended || spec.suspend == Some(true) => 0,
             // A work queue starts nothing more once one Pod has succeeded.

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use jiff::SignedDuration;
 use serde::Deserialize;
+use tidemark_plumbing::text::{self, TextError};
 
 use tidemark_state::alerts::{Alert, Severity};
 
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -108,12 +109,11 @@ impl AlertsConfig {
     }
 
     pub fn read(file: &Path) -> Result<Self, String> {
-        let text = std::fs::File::open(file)
-            .and_then(|it| std::io::read_to_string(std::io::Read::take(it, MAX_BYTES + 1)));
-        let config = text.map_err(|error| error.to_string()).and_then(|text| match text.len() as u64 {
-            0..=MAX_BYTES => Self::parse(&text),
-            _ => Err("it is over 1 MiB".into()),
-        });
+        let opened = std::fs::File::open(file).map_err(TextError::Io);
+        let config = match opened.and_then(|opened| text::read(opened, MAX_BYTES)) {
+            Ok(text) => Self::parse(&text),
+            Err(error) => Err(error.to_string()),
+        };
         config.map_err(|error| format!("{}: {error}", file.display()))
     }
 }

@@ -1,13 +1,17 @@
 //! What one receiver has been told, and what it is still owed.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use tidemark_plumbing::backoff::Backoff;
 use tidemark_state::alerts::{Alert, OpenAlert, OpenAlerts};
 
 use super::config::Receiver;
 use super::wire::{AlertSender, DeliveryFailure};
 
 const LONGEST_PAUSE_SECONDS: i64 = 120;
+const PAUSES: Backoff =
+    Backoff::new(Duration::from_secs(1), Duration::from_secs(LONGEST_PAUSE_SECONDS as u64));
 /// An alert that has ended is still delivered, and then resolved, for this long.
 const PATIENCE_SECONDS: i64 = 24 * 3600;
 
@@ -18,7 +22,8 @@ pub struct Outbox {
     pub open: OpenAlerts,
     /// When this replica last sent each open alert, by its key.
     sent_at: BTreeMap<String, i64>,
-    failures: u32,
+    /// The pauses between attempts, while they fail.
+    backoff: Option<Backoff>,
     paused_until: i64,
 }
 
@@ -78,8 +83,9 @@ impl Outbox {
                     );
                 }
                 Err(DeliveryFailure { why, retry_after: Some(asked) }) => {
-                    let pause = (1_i64 << self.failures.min(8)).max(asked).min(LONGEST_PAUSE_SECONDS);
-                    (self.failures, self.paused_until) = (self.failures.saturating_add(1), now + pause);
+                    let own = self.backoff.get_or_insert(PAUSES).next_wait().as_secs() as i64;
+                    let pause = own.max(asked).min(LONGEST_PAUSE_SECONDS);
+                    self.paused_until = now + pause;
                     sender.count("failed");
                     return tracing::warn!(
                         receiver = sender.name(),
@@ -88,7 +94,7 @@ impl Outbox {
                     );
                 }
             }
-            self.failures = 0;
+            self.backoff = None;
             item.delivered = true;
             self.sent_at.insert(key.clone(), now);
             if resolves {

@@ -79,6 +79,9 @@ fn taint_keys(taints: NodeTaints) -> Vec<&'static str> {
 }
 
 fn is_misinflated(inputs: &RoundInputs, node: &NodeView) -> bool {
+    if node.object.newer_format {
+        return false;
+    }
     let name = &node.facts.name;
     let ratio = inputs.index.node_ratio(name, &node.object.labels, inputs.now);
     Resource::ALL.into_iter().any(|r| {

@@ -1,32 +1,24 @@
 //! Which running Pods the tide resizes, and to what.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
+use tidemark_cluster::annotations::tide::AdmittedCpu;
+use tidemark_cluster::annotations::{self, original_requests};
 use tidemark_cluster::crd::Mode;
 use tidemark_cluster::index::Index;
 use tidemark_cluster::names::TIDE;
-use tidemark_cluster::oversell::{self, Landing, annotation};
+use tidemark_cluster::oversell::{self, PossibleNodes};
 use tidemark_cluster::slim::{Name, Node, NodeRules, Phase, Resize};
 use tidemark_features::{Quantity, Resource, Slot};
 use tidemark_policy::node::Rank;
 use tidemark_policy::node::tide::{self, TideContainer, TideForecast};
 use tidemark_policy::pod::{Container, PodResources, Role};
 use tidemark_policy::ratio::{HIGHEST_CAPS, Reason};
-use tidemark_policy::shrink::Record;
+use tidemark_policy::shrink::OriginalRequests;
 use tidemark_state::Snapshot;
 
 use super::view::PodRef;
 use crate::usage::Measurement;
-
-const VERSION: u32 = 1;
-
-/// The annotation [`TIDE`]: the CPU request that each container was admitted with.
-#[derive(Serialize, Deserialize)]
-struct Admitted {
-    version: u32,
-    containers: BTreeMap<String, String>,
-}
 
 pub struct TideInputs<'a> {
     pub index: &'a Index,
@@ -92,7 +84,7 @@ fn target(inputs: &TideInputs, pod: &PodRef, node: &Node, rules: &NodeRules) -> 
     let namespace_follows =
         policy.spec.oversell.enabled && policy.terms.is_ok() && index.mode(policy.spec.mode) == Mode::Enforce;
     let node_follows =
-        rules.spec.tide.enabled && index.enforces_on_nodes(rules) && !Landing::on(node).opts_out();
+        rules.spec.tide.enabled && index.enforces_on_nodes(rules) && !PossibleNodes::on(node).opts_out();
     if !namespace_follows
         || !node_follows
         || oversell::exemptions(index, namespace, pod.name, pod.pod).cpu.is_some()
@@ -149,30 +141,19 @@ fn following(inputs: &TideInputs, pod: &PodRef, target: TideTarget, may_fall: bo
 }
 
 /// The Pod with its requests raised back to those that it was `admitted` with.
-fn returning(pod: &PodRef, admitted: &Admitted) -> PodResources {
+fn returning(pod: &PodRef, admitted: &AdmittedCpu) -> PodResources {
     let spec = &*pod.pod.shape.spec;
     let mut requests = cpu(spec);
     for ((container, request), declared) in
         spec.containers.iter().zip(&mut requests).zip(cpu(&pod.pod.shape.original))
     {
         if container.role != Role::Init
-            && let Some(first) =
-                admitted.containers.get(&container.name).and_then(|text| text.parse::<Quantity>().ok())
+            && let Some(first) = admitted.get(&container.name).copied()
         {
             *request = first.min(declared).max(*request);
         }
     }
     with_cpu(spec, &requests)
-}
-
-fn admitted_annotation(spec: &PodResources) -> String {
-    let containers = spec
-        .containers
-        .iter()
-        .zip(cpu(spec))
-        .map(|(it, request)| (it.name.clone(), request.spell(Resource::Cpu)));
-    serde_json::to_string(&Admitted { version: VERSION, containers: containers.collect() })
-        .unwrap_or_default()
 }
 
 /// What is to be done to one Pod, before its node's room is counted.
@@ -187,14 +168,12 @@ fn resize_of(inputs: &TideInputs, pod_ref: &PodRef) -> Option<PodResize> {
         && !pod.is_terminating()
         && !pod.traits.resize_restarts
         && !pod.traits.mirror;
-    if !concerned || !resizable {
+    if !concerned || !resizable || pod.traits.newer_format {
         return None;
     }
 
     let before = &*pod.shape.spec;
-    let admitted = stored
-        .and_then(|text| serde_json::from_str::<Admitted>(text).ok())
-        .filter(|it| it.version == VERSION);
+    let admitted = stored.and_then(|json| annotations::tide::decode(json).ok());
     let target = rules.and_then(|rules| target(inputs, pod_ref, node, rules));
     let after = match (target, &admitted) {
         (Some(target), _) => {
@@ -215,11 +194,11 @@ fn resize_of(inputs: &TideInputs, pod_ref: &PodRef) -> Option<PodResize> {
 
     // The record must be true both before and after the resize, which is a request of its own.
     let lowest: Vec<_> = cpu(before).into_iter().zip(cpu(&after)).map(|(old, new)| old.min(new)).collect();
-    let record = Record::between(&pod.shape.original, &with_cpu(before, &lowest));
+    let record = OriginalRequests::between(&pod.shape.original, &with_cpu(before, &lowest));
     let admitted_requests = match stored {
         _ if has_returned => None,
         Some(text) => Some(text.clone()),
-        None => Some(admitted_annotation(before)),
+        None => Some(annotations::tide::encode(before)),
     };
     let why = match target {
         Some(target) => format!(
@@ -236,7 +215,7 @@ fn resize_of(inputs: &TideInputs, pod_ref: &PodRef) -> Option<PodResize> {
         rank: rules.map(|rules| pod_ref.rank(rules)).unwrap_or_default(),
         before: before.clone(),
         after,
-        original_requests: (!record.is_empty()).then(|| annotation::write(&record)),
+        original_requests: original_requests::encode(&record),
         admitted_requests,
         owed: 0.0,
         infeasible,
@@ -270,4 +249,44 @@ pub fn plan(inputs: &TideInputs) -> TidePlan {
         }
     }
     TidePlan { resizes, owed }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1 as core;
+    use serde_json::json;
+    use tidemark_cluster::names::ORIGINAL_REQUESTS;
+
+    use super::*;
+    use crate::fixtures::{NOW, object};
+
+    /// The CPU request that the tide gives a Pod which it once lowered to 100m, now that it is off.
+    fn returned_to(tide: &str, original: &str) -> Option<Quantity> {
+        let mut index = Index::default();
+        let node = json!({"metadata": {"name": "n1"}, "status": {"allocatable": {"cpu": "4"}}});
+        index.apply(&object::<core::Node>(node), NOW);
+        let pod = json!({
+            "metadata": {"namespace": "shop", "name": "web", "annotations": {TIDE: tide, ORIGINAL_REQUESTS: original}},
+            "spec": {"nodeName": "n1", "containers": [{"name": "app", "resources": {"requests": {"cpu": "100m"}}}]},
+            "status": {"phase": "Running"},
+        });
+        index.apply(&object::<core::Pod>(pod), NOW);
+        let inputs = TideInputs {
+            index: &index,
+            snapshot: &Default::default(),
+            usage: None,
+            resized_at: &HashMap::new(),
+            now: NOW,
+        };
+        plan(&inputs).resizes.pop().map(|resize| resize.after.requests().cpu)
+    }
+
+    #[test]
+    fn a_pod_gets_its_requests_back_unless_a_newer_release_annotated_it() {
+        let tide = r#"{"version":1,"containers":{"app":"200m"}}"#;
+        let original = r#"{"version":1,"containers":{"app":{"cpu":{"declared":"300m","admitted":"100m"}}}}"#;
+        let newer = r#"{"version":2}"#;
+        assert_eq!(returned_to(tide, original), Some(Quantity::from_millis(200)));
+        assert_eq!([returned_to(newer, original), returned_to(tide, newer)], [None, None]);
+    }
 }

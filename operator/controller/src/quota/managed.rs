@@ -12,9 +12,9 @@ use tidemark_policy::quota::{self, AdminEdit, ForecastInputs, Inputs, QuotaLimit
 
 use super::original::OriginalHard;
 use super::state::{PacedQuota, PersistedQuotaState, QuotaTarget};
-use super::version::Unreadable;
 use crate::totals::NamespaceTotals;
 use tidemark_cluster::overrides::{Hold, Override, Signer};
+use tidemark_plumbing::versioned::Unreadable;
 
 /// Why no quota can be decided for a namespace.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

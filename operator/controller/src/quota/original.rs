@@ -8,7 +8,7 @@ use tidemark_cluster::slim::{Quota, request_keys};
 use tidemark_features::{Quantity, Resource};
 use tidemark_policy::pod::Stated;
 
-use super::version::{self, Unreadable};
+use tidemark_plumbing::versioned::{self, Unreadable};
 
 const VERSION: u32 = 1;
 
@@ -46,7 +46,7 @@ impl OriginalHard {
     /// Reads the annotation of an earlier adoption, if the quota has one.
     pub fn recorded(quota: &Quota) -> Option<Result<Self, Unreadable>> {
         let json = quota.annotations.get(ORIGINAL_HARD)?;
-        Some(version::decode::<StoredOriginalHard>(json, VERSION).map(Self::from))
+        Some(versioned::decode::<StoredOriginalHard>(json, VERSION).map(Self::from))
     }
 
     /// The version of the quota's annotation, if a newer Tidemark wrote it.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tidemark_cluster::crd::{Mode, QuotaForecastStatus};
 use tidemark_cluster::index::{Index, Namespace};
-use tidemark_cluster::oversell::{Landing, grants};
+use tidemark_cluster::oversell::{PossibleNodes, grants};
 use tidemark_cluster::slim::{Name, Policy};
 use tidemark_cluster::watch::SharedIndex;
 use tidemark_engine::NamespaceForecast;
@@ -281,7 +281,7 @@ fn ratios(
 ) -> PerResource<(f64, Explanation)> {
     let learned = applied.forecast.ratio;
     let offered = PerResource::from_fn(|resource| learned[resource].ratio);
-    let grants = grants(index, now, &applied.policy, namespace, &Landing::default(), offered);
+    let grants = grants(index, now, &applied.policy, namespace, &PossibleNodes::default(), offered);
     PerResource::from_fn(|resource| {
         let grant = grants[resource];
         if grant.source == Source::Learned || !applied.policy.spec.oversell.enabled {

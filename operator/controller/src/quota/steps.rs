@@ -17,7 +17,7 @@ use tidemark_features::Resource;
 use tidemark_policy::pod::Stated;
 
 use super::original::OriginalHard;
-use super::version::Unreadable;
+use tidemark_plumbing::versioned::Unreadable;
 
 /// Pod churn rewrites a quota's status, so conflicts are routine.
 const ATTEMPTS: usize = 6;

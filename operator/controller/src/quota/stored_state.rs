@@ -10,8 +10,8 @@ use tidemark_policy::quota;
 
 use super::original::StoredOriginalHard;
 use super::state::{NewerState, PacedQuota, PersistedQuotaState, QuotaTarget};
-use super::version::{self, Unreadable};
 use tidemark_cluster::overrides::Hold;
+use tidemark_plumbing::versioned::{self, Unreadable};
 
 const VERSION: u32 = 1;
 
@@ -115,7 +115,7 @@ pub fn encode(state: &PersistedQuotaState) -> String {
 
 /// With a state that cannot be read, the quota starts from its present value.
 pub fn decode(json: &str) -> PersistedQuotaState {
-    let stored: StoredState = match version::decode(json, VERSION) {
+    let stored: StoredState = match versioned::decode(json, VERSION) {
         Ok(stored) => stored,
         Err(Unreadable::Damaged) => return PersistedQuotaState::default(),
         Err(Unreadable::Newer(version)) => {

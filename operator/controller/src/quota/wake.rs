@@ -13,20 +13,19 @@ use serde_json::json;
 use tidemark_cluster::names::WOKEN_AT;
 use tidemark_cluster::slim::{Kind, Owner};
 use tidemark_cluster::write::as_tidemark;
+use tidemark_plumbing::backoff::Backoff;
 use tokio::time::Instant;
 
 use super::steps::deleted;
 use crate::totals::Waiting;
 
 /// Admission reads quotas from a cache, so the first call can come too early.
-const FIRST_REPEAT: Duration = Duration::from_secs(1);
-const LONGEST_REPEAT: Duration = Duration::from_secs(300);
+const REPEATS: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
 
 #[derive(Clone, Copy, Debug)]
 struct NextWake {
     at: Instant,
-    /// The wait until the wake after this one.
-    wait: Duration,
+    backoff: Backoff,
 }
 
 /// When each blocked workload of one namespace is next to be woken.
@@ -41,7 +40,7 @@ impl WakeSchedule {
             let next = match before.remove(&workload.owner) {
                 Some(next) if !is_blocked => next,
                 None if !is_blocked && !workload.reported => continue,
-                _ => NextWake { at: now, wait: FIRST_REPEAT },
+                _ => NextWake { at: now, backoff: REPEATS },
             };
             self.0.insert(workload.owner.clone(), next);
         }
@@ -52,7 +51,7 @@ impl WakeSchedule {
         let mut due = Vec::new();
         for workload in waiting.iter().filter(|workload| workload.obstacles.is_empty()) {
             if let Some(next) = self.0.get_mut(&workload.owner).filter(|next| next.at <= now) {
-                *next = NextWake { at: now + next.wait, wait: (2 * next.wait).min(LONGEST_REPEAT) };
+                next.at = now + next.backoff.next_wait();
                 due.push(workload.owner.clone());
             }
         }

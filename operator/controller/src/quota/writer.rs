@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tidemark_cluster::crd::{Mode, QuotaForecastStatus};
 use tidemark_cluster::slim::Name;
+use tidemark_plumbing::backoff::Backoff;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::Instant;
@@ -24,14 +25,12 @@ const STATUS_WRITERS: usize = 4;
 const QUIET_STATUSES_PER_SECOND: u32 = 20;
 /// How long the index may take to show a write, before that is made again.
 const ECHO: Duration = Duration::from_secs(2);
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(15);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
 
 struct FailedWrite {
     error: WriteError,
     retry_at: Instant,
-    /// The wait that ends at `retry_at`.
-    wait: Duration,
+    backoff: Backoff,
 }
 
 /// Whether a write is under way, or waits to be tried again.
@@ -53,8 +52,8 @@ impl RetryState {
         if before.as_ref().is_none_or(|before| before.error != error) {
             tracing::warn!(namespace, "{error}");
         }
-        let wait = before.map_or(FIRST_RETRY, |before| (2 * before.wait).min(LONGEST_RETRY));
-        self.failure = Some(FailedWrite { error, retry_at: Instant::now() + wait, wait });
+        let mut backoff = before.map_or(RETRIES, |before| before.backoff);
+        self.failure = Some(FailedWrite { error, retry_at: Instant::now() + backoff.next_wait(), backoff });
     }
 }
 

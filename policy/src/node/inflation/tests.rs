@@ -40,7 +40,8 @@ fn turned_off_it_follows_the_bound_requests_down() {
 #[test]
 fn a_machine_that_doubles_is_believed_and_a_strangers_inflation_is_left_alone() {
     let record = inflate(Resource::Cpu, REAL, None, 2.0, Quantity::ZERO);
-    let (allocatable, capacity) = (Quantity::from_millis(7800), Quantity::from_millis(8000));
+    let allocatable = Quantity::from_millis(7800);
+    let capacity = Quantity::from_millis(8000);
     assert_eq!(
         AllocatableUpdate { allocatable, capacity, capacity_changed: true, record }.real(),
         Some(allocatable)
@@ -62,7 +63,8 @@ fn shrunk_pods_leave_the_node_the_rest_of_the_total_cap() {
 
 #[test]
 fn a_pool_learns_its_ratio_in_a_day_and_loses_it_without_measurements() {
-    let (mut learner, slot) = (PoolLearner::default(), |number| Slot::containing(number * SLOT_MILLIS));
+    let mut learner = PoolLearner::default();
+    let slot = |number| Slot::containing(number * SLOT_MILLIS);
     for number in 0..=DAY {
         assert_eq!(learner.decide(slot(number), 2.0).reason, Reason::WarmingUp);
         learner.observe(slot(number), 40.0, 100.0, 0.0, 0.8, 1.0);
@@ -79,7 +81,8 @@ proptest! {
     fn no_order_of_writers_compounds_or_strands_a_pod(
         steps in prop::collection::vec((any::<bool>(), 100..=300_i64, 0.0..=1.0), 1..40),
     ) {
-        let (mut record, mut allocatable) = (None, REAL);
+        let mut record = None;
+        let mut allocatable = REAL;
         for (from_kubelet, hundredths, filled) in steps {
             let bound = (allocatable.to_f64() * 1000.0 * filled) as i64;
             allocatable = write(&mut record, if from_kubelet { REAL } else { allocatable }, hundredths as f64 / 100.0, bound);

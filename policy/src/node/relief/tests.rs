@@ -57,7 +57,8 @@ fn pods_go_by_priority_then_tier_then_qos_then_use_over_request() {
 
 #[test]
 fn a_pod_goes_only_where_it_makes_no_new_hot_node() {
-    let (source, stuck) = (hot(90.0, ReliefCause::Heat), Err(vec![SpareReason::NowhereCooler]));
+    let source = hot(90.0, ReliefCause::Heat);
+    let stuck = Err(vec![SpareReason::NowhereCooler]);
     assert_eq!(victim(source, &[pod(0, 30.0)], &[target(49.0)]), Ok(0));
     assert_eq!(victim(source, &[pod(0, 30.0)], &[target(51.0)]), stuck);
     assert_eq!(victim(source, &[pod(0, 2.0)], &[target(71.0)]), stuck);
@@ -74,7 +75,8 @@ fn a_pod_goes_only_where_it_makes_no_new_hot_node() {
 
 #[test]
 fn a_leak_is_evicted_although_it_would_fit_nowhere_at_its_present_size() {
-    let (steady, targets) = (pod(0, 85.0), [target(10.0)]);
+    let steady = pod(0, 85.0);
+    let targets = [target(10.0)];
     let leak = EvictionCandidate { growing: true, ..steady };
     assert_eq!(victim(hot(90.0, ReliefCause::Heat), &[leak], &targets), Ok(0));
     assert_eq!(
@@ -129,7 +131,8 @@ proptest! {
                 let verdict = next(&source, &nodes[node], &targets, |_, to| !sources.contains(&to));
                 let ReliefVerdict::Evict { pod, to, .. } = verdict else { break };
                 prop_assert!(percent(&nodes[node]) > 70.0);
-                let (moved, to) = (nodes[node].remove(pod), to.unwrap());
+                let moved = nodes[node].remove(pod);
+                let to = to.unwrap();
                 prop_assert_eq!(moved.spared, None);
                 nodes[to].push(moved);
                 prop_assert!(percent(&nodes[to]) <= 80.0 + 1e-9);

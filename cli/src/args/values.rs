@@ -1,18 +1,6 @@
-//! Flags that several commands share.
-
-mod client;
-mod cluster;
-mod history;
-mod service;
-mod settings;
+//! Reads the values of flags.
 
 use std::time::Duration;
-
-pub use self::client::{ClientArgs, refusal};
-pub use self::cluster::ClusterArgs;
-pub use self::history::{FileArgs, PrometheusArgs, RangeArgs};
-pub use self::service::ServiceArgs;
-pub use self::settings::SettingsArgs;
 
 /// A mistake in the arguments that the parser cannot see.
 #[derive(Debug, thiserror::Error)]

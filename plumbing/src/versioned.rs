@@ -1,4 +1,4 @@
-//! Reads JSON that Tidemark stored in an object, by its version.
+//! Reads JSON that Tidemark stored in an object or a file, by its version.
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

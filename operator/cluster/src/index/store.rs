@@ -1,0 +1,116 @@
+//! What the index holds, and the questions that it answers.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::RandomState;
+use std::sync::Arc;
+
+use super::bound_pods::PodsByNode;
+use super::namespace::Namespace;
+use crate::crd::Mode;
+use crate::names::{PAUSED, SYSTEM_NAMESPACES};
+use crate::slim::{Name, Node, NodeRules, Policy, Pool};
+
+/// How far one kind's watch has come.
+#[derive(Debug, Default)]
+pub(super) struct WatchProgress {
+    pub(super) listed: bool,
+    /// During a list, the hashed names seen so far. Marking and sweeping in place spares a second copy
+    /// of every Pod, and readers never see a half-empty index.
+    pub(super) seen: Option<HashSet<u64>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Index {
+    own_namespace: String,
+    pub(super) namespaces: BTreeMap<Name, Namespace>,
+    pub(super) nodes: BTreeMap<Name, Node>,
+    pub(super) policies: BTreeMap<Name, Arc<Policy>>,
+    pub(super) node_policies: BTreeMap<Name, Arc<NodeRules>>,
+    pub(super) pods_by_node: PodsByNode,
+    pub(super) pool: Pool,
+    pub(super) progress: HashMap<String, WatchProgress>,
+    pub(super) hasher: RandomState,
+    pub(super) revision: u64,
+}
+
+impl Index {
+    /// No policy selects `own_namespace`, where Tidemark runs.
+    pub fn new(own_namespace: &str) -> Self {
+        Self { own_namespace: own_namespace.to_owned(), ..Self::default() }
+    }
+
+    /// Whether every kind has been listed once. Answers from before that are incomplete.
+    pub fn is_loaded(&self) -> bool {
+        self.progress.values().all(|progress| progress.listed)
+    }
+
+    /// Whether the index is loaded and no watch is catching up by a new list. Write only while this holds.
+    pub fn is_synced(&self) -> bool {
+        self.progress.values().all(|progress| progress.listed && progress.seen.is_none())
+    }
+
+    /// A number that grows with every change to what is kept.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// A namespace's Pods can arrive before it does, so its `meta` may be `None`.
+    pub fn namespace(&self, name: &str) -> Option<&Namespace> {
+        self.namespaces.get(name)
+    }
+
+    pub fn namespaces(&self) -> &BTreeMap<Name, Namespace> {
+        &self.namespaces
+    }
+
+    pub fn nodes(&self) -> &BTreeMap<Name, Node> {
+        &self.nodes
+    }
+
+    pub fn policies(&self) -> &BTreeMap<Name, Arc<Policy>> {
+        &self.policies
+    }
+
+    pub fn is_system(&self, namespace: &str) -> bool {
+        namespace == self.own_namespace || SYSTEM_NAMESPACES.contains(&namespace)
+    }
+
+    /// Whether `tidemark pause` has stopped all enforcement.
+    pub fn is_paused(&self) -> bool {
+        let own = self.namespace(&self.own_namespace).and_then(|namespace| namespace.meta.as_ref());
+        own.is_some_and(|meta| meta.annotations.contains_key(PAUSED))
+    }
+
+    /// The mode in force for a policy that states `stated`. Act on this, never on the policy's own.
+    pub fn mode(&self, stated: Mode) -> Mode {
+        if self.is_paused() { Mode::Observe } else { stated }
+    }
+
+    /// Every policy that selects a namespace, by name.
+    pub fn selecting(&self, namespace: &str) -> impl Iterator<Item = &Arc<Policy>> {
+        let meta =
+            self.namespace(namespace).and_then(|n| n.meta.as_ref()).filter(|_| !self.is_system(namespace));
+        let selects = move |policy: &Policy| {
+            meta.is_some_and(|meta| policy.spec.namespace_selector.matches(&meta.labels))
+        };
+        self.policies.values().filter(move |policy| selects(policy))
+    }
+
+    /// The policy that governs a namespace: the highest priority, and of those the first by name.
+    pub fn policy_for(&self, namespace: &str) -> Option<&Arc<Policy>> {
+        self.selecting(namespace).min_by_key(|policy| Reverse(policy.spec.priority))
+    }
+
+    /// Changes a namespace. `change` says whether it made a difference.
+    pub(super) fn edit(&mut self, name: &str, change: impl FnOnce(&mut Namespace, &mut Pool) -> bool) {
+        let namespace = self.namespaces.entry(name.into()).or_default();
+        if change(namespace, &mut self.pool) {
+            self.revision += 1;
+            namespace.revision = self.revision;
+        }
+        if namespace.is_empty() {
+            self.namespaces.remove(name);
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The parts of a Pod that its siblings usually have too, and that are therefore kept once.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use tidemark_policy::pod::{Amounts, PodResources, Qos};
+
+use super::meta::{Labels, Owner};
+use super::placement::Placement;
+
+/// A Pod's requests and limits, by container and in total.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// The resources as the spec has them now.
+    pub spec: Arc<PodResources>,
+    /// The resources as the owner wrote them, before any overselling.
+    pub original: Arc<PodResources>,
+    /// The effective requests of `original`.
+    pub declared: Amounts,
+    /// What the scheduler reserves and a quota charges.
+    pub admitted: Amounts,
+    pub limits: Amounts,
+    pub qos: Qos,
+}
+
+impl Hash for Shape {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.spec, &self.original).hash(state);
+    }
+}
+
+/// What is usually the same for all the Pods of one owner.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Traits {
+    pub owner: Option<Owner>,
+    pub priority: i32,
+    /// Whether this is the API server's copy of a Pod that a kubelet runs from a file.
+    pub mirror: bool,
+    /// Whether the Pod has an `emptyDir` or `hostPath` volume.
+    pub local_storage: bool,
+    pub placement: Placement,
+    /// Whether a change of CPU would restart a container.
+    pub resize_restarts: bool,
+    /// Whether a newer Tidemark wrote one of the annotations that are read back. Such a Pod is left alone.
+    pub newer_format: bool,
+    /// The labels under `tidemark.io/`.
+    pub labels: Labels,
+    /// The annotations under `tidemark.io/`, but for the original requests, which are in the [`Shape`].
+    pub annotations: Labels,
+}
