@@ -14,3 +14,4 @@ mod manifests;
 mod oversell;
 mod quotas;
 mod simulation;
+mod upgrade;

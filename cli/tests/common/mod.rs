@@ -155,3 +155,26 @@ pub fn may_unshare() -> bool {
         .status()
         .is_ok_and(|status| status.success())
 }
+
+/// What a service that has opened a store of `e2e/golden` says of all that is in it.
+pub fn stored_answers(service: &Service) -> Value {
+    let figures = |namespace: &str| {
+        let (_, answer) = service.post("/v1/predict", &serde_json::json!({"namespace": namespace}));
+        ["cpu", "memory"]
+            .map(|resource| ["bound", "quota", "ratio", "warmingUp"].map(|key| answer[resource][key].clone()))
+    };
+    let [models, savings, audit] =
+        ["/v1/models", "/v1/savings", "/v1/audit"].map(|route| service.post(route, &serde_json::json!({})).1);
+    serde_json::json!({"shop": figures("shop"), "blog": figures("blog"), "models": models, "savings": savings, "audit": audit})
+}
+
+/// All that a service would have after restoring a backup.
+#[tokio::main]
+pub async fn snapshot_of_backup(file: &Path) -> std::sync::Arc<tidemark_state::Snapshot> {
+    let data = tidemark_e2e::Scratch::default();
+    tidemark_state::offline::restore(file, data.path()).unwrap();
+    let config = tidemark_state::StateConfig { data: Some(data.path().into()), ..Default::default() };
+    let state = tidemark_state::StateHandle::start(config).unwrap();
+    state.stop().await.unwrap();
+    state.snapshot()
+}

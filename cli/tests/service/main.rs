@@ -3,6 +3,7 @@
 mod api;
 #[path = "../common/mod.rs"]
 mod common;
+mod golden;
 mod guards;
 mod manual;
 mod pages;

@@ -143,33 +143,3 @@ fn a_full_disk_leaves_the_service_answering_and_saving_resumes_with_room() {
     until("a checkpoint", || learn("tidemark_checkpoint_timestamp_seconds"), |at| *at > now);
     service.stop();
 }
-
-/// The file is a backup of `tidemark demo --tenants 2` with a canary, as the first release wrote it.
-#[test]
-fn a_store_of_format_1_opens_whole_and_goes_on_learning() {
-    let scratch = Scratch::default();
-    let run = |arguments: &[&str]| stdout(tidemark(arguments).current_dir(scratch.path()));
-    run(&[
-        "store",
-        "restore",
-        root().join("cli/tests/service/format-1.backup").to_str().unwrap(),
-        "--data",
-        "data",
-    ]);
-    let rows = run(&["store", "export", "/dev/stdout", "--data", "data"]);
-    assert!(rows.lines().count() > 2 * 7 * 288);
-
-    let service = Service::start(&["serve", "--data", scratch.path().join("data").to_str().unwrap()]);
-    let cpu =
-        || service.post("/v1/predict", &json!({"namespace": "shop", "modelId": "sgd-1"})).1["cpu"].clone();
-    assert!(
-        cpu()["quota"] == 28.0 && cpu()["ratio"] == 1.95 && cpu()["bound"].as_f64() > Some(10.0),
-        "{}",
-        cpu()
-    );
-    assert_has(&stdout(&mut service.client(&["model"])), &["trial", "canary 25%"]);
-    assert_has(&stdout(&mut service.client(&["audit"])), &["ModelAdded"]);
-    let sample = json!({"namespace": "shop", "timestamp": "2026-01-20T14:10:00Z", "cpuUsage": 15.0});
-    assert_eq!(service.post("/v1/observe", &json!({"samples": [sample]})).1["accepted"], 1);
-    assert!(cpu()["bound"].as_f64() > Some(13.0) && cpu()["warmingUp"] == false, "{}", cpu());
-}
