@@ -18,7 +18,12 @@ fn golden(name: &str) -> PathBuf {
 
 fn unpacked_store() -> Scratch {
     let data = Scratch::default();
-    stdout(Command::new("tar").args(["--extract", "--no-same-owner", "--file"]).arg(golden("store.tar.gz")).current_dir(data.path()));
+    stdout(
+        Command::new("tar")
+            .args(["--extract", "--no-same-owner", "--file"])
+            .arg(golden("store.tar.gz"))
+            .current_dir(data.path()),
+    );
     data
 }
 
@@ -72,7 +77,10 @@ fn the_sections_of_peaks_nodes_and_alerts_hold_what_the_release_saw() {
     let days = &shop.peaks.0["Pod/app"].containers["app"];
     assert_eq!(days.len(), 2);
     for peak in days.values() {
-        assert!((peak.cpu.to_f64() - 0.5).abs() < 0.01 && peak.memory == Quantity::from_units(10_000_000), "{peak:?}");
+        assert!(
+            (peak.cpu.to_f64() - 0.5).abs() < 0.01 && peak.memory == Quantity::from_units(10_000_000),
+            "{peak:?}"
+        );
     }
     assert_eq!((shop.past_savings.0.len(), shop.todays_savings.0.len()), (1, 1));
     assert!(shop.charts.cpu.hours().filter(|(_, hour)| hour.usage.get() == Some(0.5)).count() >= 72);
@@ -82,7 +90,10 @@ fn the_sections_of_peaks_nodes_and_alerts_hold_what_the_release_saw() {
     assert_eq!((&*eviction.from, eviction.to.as_deref()), ("first", Some("second")));
     assert!(eviction.enforced && eviction.used.memory == 41.0 * GIB);
     let heat = snapshot.cluster.node_heat["second"];
-    assert_eq!((heat.level, heat.gauge.used.cpu, heat.gauge.capacity.memory), (Level::Cool, 1.0, 100.0 * GIB));
+    assert_eq!(
+        (heat.level, heat.gauge.used.cpu, heat.gauge.capacity.memory),
+        (Level::Cool, 1.0, 100.0 * GIB)
+    );
     let pool = snapshot.cluster.pool_learners.values().next().unwrap();
     assert_eq!(pool.cpu.open.unwrap().1[0], 2.0 / 0.8);
 
@@ -96,13 +107,7 @@ fn the_sections_of_peaks_nodes_and_alerts_hold_what_the_release_saw() {
 fn a_backup_of_the_demo_opens_whole_and_goes_on_learning() {
     let scratch = Scratch::default();
     let run = |arguments: &[&str]| stdout(tidemark(arguments).current_dir(scratch.path()));
-    run(&[
-        "store",
-        "restore",
-        golden("demo.backup").to_str().unwrap(),
-        "--data",
-        "data",
-    ]);
+    run(&["store", "restore", golden("demo.backup").to_str().unwrap(), "--data", "data"]);
     let rows = run(&["store", "export", "/dev/stdout", "--data", "data"]);
     assert!(rows.lines().count() > 2 * 7 * 288);
 

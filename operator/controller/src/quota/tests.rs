@@ -1,3 +1,4 @@
+mod golden;
 mod simulator;
 
 use std::collections::HashMap;
