@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use tidemark_features::Slot;
 use tidemark_history::spreadsheet_text;
 
-use crate::Decided;
+use crate::decided::Decided;
 
 /// Keeps its first error until [`Self::finish`], so that the replay need not stop for it.
 pub struct ForecastWriter<W: Write> {

@@ -1,7 +1,10 @@
 //! What Tidemark would have done with a history: the service's own engine is fed slot by slot, and
 //! each forecast is scored once the time that it spoke of has passed.
 
+mod decided;
+mod figures;
 mod forecasts;
+mod quota_score;
 pub mod report;
 mod score;
 mod summary;
@@ -11,25 +14,16 @@ pub mod verdict;
 
 use tidemark_draw::Span;
 use tidemark_engine::{Change, Engine, Settings};
-use tidemark_features::{PerResource, Resource, Signal, Slot};
+use tidemark_features::{PerResource, Resource, Signal};
 use tidemark_history::{History, Row};
 use tidemark_model::{DEFAULT_QUANTILE, Kind, Spec};
 
+pub use crate::decided::Decided;
+pub use crate::figures::{Figures, ModelScore, Namespace, Totals};
 pub use crate::forecasts::ForecastWriter;
+pub use crate::quota_score::QuotaScore;
 use crate::score::{Observation, Rules, Scorer};
-pub use crate::summary::{Backtest, Figures, ModelScore, Namespace, Totals};
-
-/// What was decided for one resource of one namespace, having seen `slot` and nothing later.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Decided<'a> {
-    pub slot: Slot,
-    pub namespace: &'a str,
-    pub resource: Resource,
-    /// `None` until some usage is known.
-    pub bound: Option<f64>,
-    pub quota: f64,
-    pub ratio: f64,
-}
+pub use crate::summary::Backtest;
 
 /// An engine whose registry holds one model of each kind, in the order of [`Kind::ALL`].
 fn engine_with_baselines(settings: Settings, names: &[String]) -> Engine {

@@ -5,8 +5,10 @@ use tidemark_draw::{HeatRow, card, chart, chart_legend, heatmap, heatmap_legend,
 use tidemark_features::Resource;
 use tidemark_model::Kind;
 
-use crate::summary::{Backtest, Figures, Namespace, Totals};
-use crate::verdict::{in_units, is_outlier, label, model_label, percent};
+use crate::figures::{Figures, Namespace, Totals};
+use crate::quota_score::QuotaScore;
+use crate::summary::Backtest;
+use crate::verdict::{QUOTA_COLUMNS, in_units, is_outlier, label, model_label, percent, quota_cells};
 
 /// A heatmap shows this many namespaces, those that missed most.
 const HEATMAP_ROWS: usize = 50;
@@ -93,6 +95,47 @@ fn overview(backtest: &Backtest, ranked: &[Placed]) -> Markup {
     }
 }
 
+fn quota_row_cells(score: Option<QuotaScore>) -> Markup {
+    let Some(score) = score else { return html! { td colspan=(QUOTA_COLUMNS.len()) {} } };
+    let [rises, foreseen, on_the_spot, waited, size] = quota_cells(&score);
+    html! {
+        td { (rises) } td { (foreseen) } td { (on_the_spot) }
+        td.bad[score.waited > Some(0.0)] { (waited) }
+        td { (size) }
+    }
+}
+
+/// How each namespace's quota did. Without requests in the history there is nothing to show.
+fn quota_scores(backtest: &Backtest, ranked: &[Placed]) -> Markup {
+    let scored: Vec<_> = backtest.resources().filter(|(_, totals)| totals.quota_score.is_some()).collect();
+    let score =
+        |namespace: &Namespace, resource: Resource| namespace.resources[resource].as_ref()?.quota_score;
+    let waited = |namespace: &Namespace| {
+        Resource::ALL.into_iter().filter_map(|r| score(namespace, r)?.waited).fold(0.0, f64::max)
+    };
+    let mut rows = ranked.to_vec();
+    rows.sort_by(|a, b| waited(b.1).total_cmp(&waited(a.1)));
+    html! {
+        @if !scored.is_empty() {
+            h2 { "Would the quota have got in the way?" }
+            p.soft { "What became of each rise in declared requests. Namespaces whose Pods would have waited come first." }
+            div.scroll { table {
+                thead {
+                    tr { th {} @for (resource, _) in &scored { th colspan=(QUOTA_COLUMNS.len()) { (label(*resource)) } } }
+                    tr { th { "namespace" } @for _ in &scored { @for column in QUOTA_COLUMNS { th { (column) } } } }
+                }
+                tr.ours { td { "all namespaces" } @for (_, totals) in &scored { (quota_row_cells(totals.quota_score)) } }
+                @for (place, namespace) in rows {
+                    tr {
+                        td { a href={ "#n" (place) } { (namespace.namespace) } }
+                        @for (resource, _) in &scored { (quota_row_cells(score(namespace, *resource))) }
+                    }
+                }
+            } }
+        }
+    }
+}
+
 fn figure(name: &str, resource: Resource, figures: &Figures) -> Markup {
     html! {
         figure {
@@ -122,6 +165,12 @@ fn method(backtest: &Backtest) -> Markup {
                 "The share of slots in which the bound held; the share of the bound left unused; and the pinball loss, "
                 "which weighs misses against slack, as a multiple of that of 1.15 times the last day's peak."
             }
+            dt { "Foreseen, raised on the spot and waited" }
+            dd {
+                "A rise is a sample whose declared requests are above the one before. It was foreseen if the standing quota "
+                "held it, and raised on the spot if the quota had to grow at that moment. If the growth limit left the quota "
+                "too small, Pods would have waited. Quota / demand is the mean quota over the mean of the declared requests."
+            }
             dt { "Ratio and freed" }
             dd {
                 "New Pods' requests are divided by the ratio, up to " (backtest.ratio_caps.cpu) " for CPU and "
@@ -150,6 +199,7 @@ pub fn render(backtest: &Backtest) -> String {
             @for line in verdict.details.iter().chain(&backtest.notes) { p { (line) } }
         }
         (cards(backtest))
+        (quota_scores(backtest, &ranked))
         @if verdict.held.is_some() {
             h2 { "Against the usual rules" }
             p.soft { "Lower loss is better. The VPA and Koordinator rules were made to size containers and nodes, not to bound a peak." }

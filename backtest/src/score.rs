@@ -6,6 +6,7 @@ use tidemark_draw::{Span, Timeline};
 use tidemark_features::{DAY, HOUR, Slot, horizon, is_labelled};
 use tidemark_model::{Kind, pinball};
 
+use crate::quota_score::{DemandSample, QuotaScorer};
 use crate::tide::Tide;
 
 pub(crate) const MODELS: usize = Kind::ALL.len();
@@ -85,6 +86,7 @@ pub(crate) struct Scorer {
     /// Over the whole history: changes of the quota, and slots whose declared requests passed it.
     pub quota_changes: u64,
     pub quota_short: u64,
+    pub quota_scorer: QuotaScorer,
     quota: Option<f64>,
     newest: Option<Slot>,
     /// The closest that two samples have come.
@@ -106,6 +108,7 @@ impl Scorer {
             timeline: Timeline::new(span),
             quota_changes: 0,
             quota_short: 0,
+            quota_scorer: QuotaScorer::default(),
             quota: None,
             newest: None,
             closest: None,
@@ -135,6 +138,9 @@ impl Scorer {
         self.quota_changes +=
             u64::from(self.quota.replace(now.quota).is_some_and(|before| before != now.quota));
         self.quota_short += u64::from(now.declared > Some(now.quota));
+        if let Some(demand) = now.declared {
+            self.quota_scorer.add(DemandSample { slot, demand, quota: now.quota }, rules.warm_up);
+        }
         let Some(usage) = now.usage else { return };
         if let Some(gap) = self.newest.replace(slot).map(|before| slot - before) {
             self.closest = Some(self.closest.map_or(gap, |closest| closest.min(gap)));

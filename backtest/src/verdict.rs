@@ -5,7 +5,8 @@ use tidemark_engine::Settings;
 use tidemark_features::{PerResource, Resource};
 use tidemark_model::Kind;
 
-use crate::summary::{Namespace, Totals};
+use crate::figures::{Namespace, Totals};
+use crate::quota_score::QuotaScore;
 
 /// The bounds count as having held if they missed at most this many times as often as they may.
 const TOLERANCE: f64 = 1.5;
@@ -45,6 +46,43 @@ pub fn model_label(model: Kind) -> &'static str {
 
 pub(crate) fn is_outlier(coverage: Option<f64>, quantile: f64) -> bool {
     coverage.is_some_and(|coverage| coverage < quantile - OUTLIER)
+}
+
+/// The columns of a table of quota scores.
+pub const QUOTA_COLUMNS: [&str; 5] = ["rises", "foreseen", "raised on the spot", "waited", "quota / demand"];
+
+/// A quota's score, in the order of [`QUOTA_COLUMNS`].
+pub fn quota_cells(score: &QuotaScore) -> [String; 5] {
+    // One wait in thousands of rises is not none, and must not look like it.
+    let share = |share: Option<f64>| match share {
+        Some(share) if share > 0.0 && share < 0.0005 => "<0.1%".to_owned(),
+        _ => percent(share),
+    };
+    [
+        score.rises.to_string(),
+        share(score.foreseen),
+        share(score.raised_on_the_spot),
+        share(score.waited),
+        score.size_over_demand.map_or("-".to_owned(), |size| format!("{size:.2}")),
+    ]
+}
+
+fn quota_sentence(resource: Resource, score: &QuotaScore) -> String {
+    let [rises, foreseen, on_the_spot, waited, size] = quota_cells(score);
+    let mut text = format!("{} quotas: ", label(resource));
+    if score.rises == 0 {
+        text += "demand never rose.";
+    } else {
+        let noun = if score.rises == 1 { "rise" } else { "rises" };
+        text += &format!(
+            "of {rises} {noun} in demand, {foreseen} were foreseen, {on_the_spot} needed a raise on the spot, \
+             and {waited} would have waited."
+        );
+    }
+    if score.size_over_demand.is_some() {
+        text += &format!(" On average the quotas were {size} times the demand.");
+    }
+    text
 }
 
 fn overselling(resource: Resource, totals: &Totals, cap: f64) -> String {
@@ -96,8 +134,13 @@ impl Verdict {
             None => "There is too little usage to score: a namespace needs over a day of it, and a week is better.".to_owned(),
         };
 
-        let mut details: Vec<String> =
-            present().map(|(resource, t)| overselling(resource, t, settings.caps[resource])).collect();
+        let mut details = Vec::new();
+        for (resource, totals) in present() {
+            if let Some(score) = &totals.quota_score {
+                details.push(quota_sentence(resource, score));
+            }
+        }
+        details.extend(present().map(|(resource, t)| overselling(resource, t, settings.caps[resource])));
         let outlier = |namespace: &&Namespace| {
             namespace
                 .resources

@@ -106,3 +106,35 @@ fn a_hostile_name_stays_text_everywhere() {
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script"));
     assert!(csv.contains(",\"'=1,\"\"<script>"));
 }
+
+#[test]
+fn the_quota_score_tells_a_foreseen_rise_from_a_raise_and_from_a_wait() {
+    let mut builder = Builder::default();
+    let shop = builder.namespace("shop");
+    let no_requests = builder.namespace("unstated");
+    for slot in 0..6 * DAY {
+        // Two rises stay within the headroom, one is within the growth limit, and one is far beyond it.
+        let demand = match slot - 4 * DAY {
+            10 | 20 => 10.5,
+            100 => 18.0,
+            200 => 1000.0,
+            _ => 10.0,
+        };
+        let at = (START + slot).unix_millis();
+        builder.add(at, shop, Signal::CpuUsage, 1.0);
+        builder.add(at, shop, Signal::CpuRequests, demand);
+        builder.add(at, no_requests, Signal::CpuUsage, 1.0);
+    }
+    let (backtest, csv) = replay(&builder.finish());
+    let score_of = |place: usize| backtest.namespaces[place].resources.cpu.as_ref().unwrap().quota_score;
+    let score = score_of(0).unwrap();
+    assert_eq!(score.rises, 4);
+    assert_eq!([score.foreseen, score.raised_on_the_spot, score.waited], [0.5, 0.25, 0.25].map(Some));
+    assert_eq!(score_of(1), None);
+    assert_eq!(backtest.totals.cpu.as_ref().unwrap().quota_score, Some(score));
+
+    let scored_lines = csv.lines().filter(|line| line.contains(",shop,cpu,")).skip(3 * DAY as usize);
+    let quotas: f64 = scored_lines.map(|line| line.split(',').nth(4).unwrap().parse::<f64>().unwrap()).sum();
+    let demand = 10.0 * (3 * DAY) as f64 + 0.5 + 0.5 + 8.0 + 990.0;
+    assert!((score.size_over_demand.unwrap() - quotas / demand).abs() < 1e-9, "{score:?}");
+}

@@ -1,6 +1,6 @@
 //! A backtest for the terminal.
 
-use tidemark_backtest::verdict::{in_units, label, model_label, percent};
+use tidemark_backtest::verdict::{QUOTA_COLUMNS, in_units, label, model_label, percent, quota_cells};
 use tidemark_backtest::{Backtest, Figures, Totals};
 use tidemark_features::Resource;
 use tidemark_model::Kind;
@@ -25,6 +25,17 @@ fn namespace_row(name: &str, resource: Resource, figures: &Figures) -> Vec<Strin
     ]
 }
 
+/// How each namespace's quota did.
+fn quota_table(backtest: &Backtest, resource: Resource) -> String {
+    let title = format!("{} quota", label(resource));
+    let header = [&[title.as_str()][..], &QUOTA_COLUMNS].concat();
+    let rows = backtest.namespaces.iter().filter_map(|namespace| {
+        let score = namespace.resources[resource].as_ref()?.quota_score?;
+        Some([vec![namespace.namespace.clone()], quota_cells(&score).into()].concat())
+    });
+    columns(&header, 1, rows) + "\n\n"
+}
+
 fn section(backtest: &Backtest, resource: Resource, totals: &Totals) -> String {
     let header = [
         label(resource),
@@ -42,6 +53,9 @@ fn section(backtest: &Backtest, resource: Resource, totals: &Totals) -> String {
         Some(namespace_row(&name, resource, namespace.resources[resource].as_ref()?))
     });
     let mut text = columns(&header, 1, rows) + "\n\n";
+    if totals.quota_score.is_some() {
+        text += &quota_table(backtest, resource);
+    }
     if totals.coverage.is_some() {
         let scores = totals.scores().map(|score| {
             let name = model_label(score.model).to_owned();
@@ -63,7 +77,12 @@ pub fn render(backtest: &Backtest) -> String {
     let mut text = format!("{}\n\n", backtest.extent());
     text.extend(backtest.resources().map(|(resource, totals)| section(backtest, resource, totals)));
     text += "coverage: slots whose next hour stayed under the bound. slack: the share of the bound left unused.\n\
-             loss: pinball loss against daily max; lower is better. The VPA and Koordinator rules have other aims.\n\n";
+             loss: pinball loss against daily max; lower is better. The VPA and Koordinator rules have other aims.\n";
+    if backtest.resources().any(|(_, totals)| totals.quota_score.is_some()) {
+        text += "rises: samples whose declared requests grew. foreseen: the standing quota held them.\n\
+                 raised on the spot: it had to grow at that moment. waited: the growth limit kept it too small.\n";
+    }
+    text.push('\n');
     for line in [&backtest.verdict.headline].into_iter().chain(&backtest.verdict.details) {
         text += &printable(line);
         text.push('\n');

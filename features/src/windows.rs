@@ -4,6 +4,10 @@ use crate::past::PastHours;
 use crate::ring::Ring;
 use crate::slot::{DAY, HOUR, Slot, WEEK};
 
+/// A past rise is measured from the quietest of this many hours before it. The ring of hours holds just
+/// that many beyond a week.
+const HOURS_BEFORE_A_RISE: i64 = 3;
+
 /// A mean that forgets exponentially, and the variance around it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Moments {
@@ -133,6 +137,16 @@ impl Windows {
         self.past.week.max(self.hour_peak)
     }
 
+    /// The peak of this hour and the next, if the series rises in them as it did `period` slots ago, which
+    /// is a day or a week. The rise is added to the present value, so that a series that has since fallen
+    /// for good is not expected back at its old level.
+    pub fn peak_if_repeated(&self, period: i64) -> Option<f32> {
+        let then = self.newest?.hour() - period / HOUR;
+        let peak = self.hours.max(then..=then + 1)?;
+        let before = self.hours.values(then - HOURS_BEFORE_A_RISE..=then).fold(peak, f32::min);
+        Some(peak - (before - self.last).max(0.0))
+    }
+
     /// The largest rise from one hour's peak to the next in the last day.
     pub fn day_rise(&self) -> f32 {
         let this_hour = self.newest.and_then(|now| self.rises.get(now.hour()));
@@ -175,6 +189,27 @@ mod tests {
     #[test]
     fn a_week_of_silence_starts_afresh() {
         assert_eq!(filled((0..DAY).chain([DAY + WEEK])), filled([DAY + WEEK]));
+    }
+
+    #[test]
+    fn last_weeks_rise_is_expected_on_top_of_the_present_level_and_only_around_its_hour() {
+        let job = 10 * HOUR + 6;
+        for (case, now, present, expected) in [
+            ("two hours before", 8 * HOUR, 10.0, 10.0),
+            ("the hour before", 9 * HOUR, 10.0, 50.0),
+            ("its own hour", 10 * HOUR, 10.0, 50.0),
+            ("the hour after", 11 * HOUR, 10.0, 10.0),
+            ("scaled down since", 9 * HOUR, 1.0, 41.0),
+            ("scaled down, and no job due", 8 * HOUR, 1.0, 1.0),
+        ] {
+            let mut windows = Windows::default();
+            for slot in 0..WEEK + now {
+                windows.push(Slot(slot), if slot == job { 50.0 } else { 10.0 });
+            }
+            windows.push(Slot(WEEK + now), present);
+            assert_eq!(windows.peak_if_repeated(WEEK), Some(expected), "{case}");
+        }
+        assert_eq!(filled(0..DAY).peak_if_repeated(WEEK), None);
     }
 
     proptest! {

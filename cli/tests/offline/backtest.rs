@@ -12,7 +12,7 @@ fn the_demo_saves_a_history_whose_backtest_gives_the_same_figures_and_every_outp
     let scratch = Scratch::default();
     let run = |arguments: &[&str]| stdout(tidemark(arguments).current_dir(scratch.path()));
     let demo = run(&["demo", "--once", "--save-history", "history.csv"]);
-    assert_has(&demo, &["shop", "nightly-batch", "freed at most", "daily max"]);
+    assert_has(&demo, &["shop", "nightly-batch", "freed at most", "daily max", "raised on the spot"]);
     assert!(demo.ends_with(&run(&[
         "backtest",
         "history.csv",
@@ -28,8 +28,11 @@ fn the_demo_saves_a_history_whose_backtest_gives_the_same_figures_and_every_outp
     );
     assert_eq!(read("out.csv").lines().count() - 1, 2 * (read("history.csv").lines().count() - 1));
     assert!(!read("out.html").contains("://") && !read("out.html").contains("<script"));
+    assert_has(&read("out.html"), &["Would the quota have got in the way?", "all namespaces"]);
     let json: Value = serde_json::from_str(&run(&["backtest", "history.csv", "--json"])).unwrap();
     assert_eq!(json["namespaces"].as_array().unwrap().len(), 5);
+    assert!(json["cpu"]["quota_score"]["rises"].as_u64().unwrap() > 0);
+    assert!(json["namespaces"][0]["cpu"]["quota_score"]["size_over_demand"].as_f64().unwrap() > 1.0);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! History and present usage from a server that speaks Prometheus's HTTP API.
 
 mod config;
+mod empty;
 mod http;
 mod queries;
 
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use tidemark_features::{Reading, Resource, Signal, usable};
 
 pub use self::config::Config;
+use self::empty::EmptyNamespaces;
 use self::http::{Http, blocking};
 use crate::error::Error;
 use crate::json::Series;
@@ -40,6 +42,13 @@ pub struct Current {
     pub warnings: Vec<String>,
 }
 
+/// Which namespaces a history holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Namespaces {
+    WithSamples,
+    All,
+}
+
 #[derive(Clone)]
 pub struct Client {
     http: Http,
@@ -60,11 +69,20 @@ impl Client {
         Ok(Self { http: Http::new(&config)?, queries, live })
     }
 
-    /// A sample for each whole minute from start to end, both included. A server without any
-    /// gives an error that [`Error::is_empty_history`].
-    pub async fn history(&self, start_unix_seconds: i64, end_unix_seconds: i64) -> Result<History, Error> {
-        let start = start_unix_seconds;
-        let end = end_unix_seconds;
+    /// A sample for each whole minute from `start` to `end`, which are Unix seconds and both included. A
+    /// server without any gives an error that [`Error::is_empty_history`]. While a namespace has no Pods,
+    /// its usage and requests are zero. One that has none in the whole range is left out.
+    pub async fn history(&self, start: i64, end: i64) -> Result<History, Error> {
+        self.read_history(start, end, Namespaces::WithSamples).await
+    }
+
+    /// As [`Self::history`], for one piece of a longer range. A namespace with no Pods in the whole piece
+    /// is kept, since it may have some in another.
+    pub async fn piece_of_history(&self, start: i64, end: i64) -> Result<History, Error> {
+        self.read_history(start, end, Namespaces::All).await
+    }
+
+    async fn read_history(&self, start: i64, end: i64, namespaces: Namespaces) -> Result<History, Error> {
         if start > end || ![start, end].iter().all(|time| within_years(time.saturating_mul(1000))) {
             return Err(self.error(format!("the range must run forwards, within {YEARS}")));
         }
@@ -76,8 +94,10 @@ impl Client {
         let minutes = [(start + STEP_SECONDS - 1) / STEP_SECONDS, end / STEP_SECONDS];
         for (signal, query) in &self.queries {
             let before = builder.len();
-            let read = self.read_range(*signal, query, minutes, &mut builder).await;
-            read.map_err(|message| self.error(about(*signal, &message)))?;
+            let mut distinct = OneSeriesEach::default();
+            let add = |series: &Series, builder: &mut Builder| distinct.add(series, *signal, builder);
+            let read = self.read_range(query, minutes, &mut builder, add).await;
+            read.and_then(|()| distinct.finish()).map_err(|message| self.error(about(*signal, &message)))?;
             if builder.len() == before {
                 builder.notes.remark(&format!("found no samples of {}", signal.name()));
             }
@@ -87,17 +107,40 @@ impl Client {
             let hint = format!("check that the server scrapes the kubelets' cAdvisor, and has data {range}");
             return Err(Error::empty_history(&self.http.origin, &hint));
         }
-        blocking(|| builder.finish()).await.map_err(|message| self.error(message))
+        let empty = self.read_empty_namespaces(minutes, namespaces, &mut builder).await;
+        let finish = move || empty.add_zeros(&mut builder).map(|()| builder.finish());
+        blocking(finish).await.flatten().map_err(|message| self.error(message))
     }
 
+    /// If this fails the history is still true, though with more gaps, so a failure is only noted.
+    async fn read_empty_namespaces(
+        &self,
+        minutes: [i64; 2],
+        namespaces: Namespaces,
+        builder: &mut Builder,
+    ) -> EmptyNamespaces {
+        let mut empty = EmptyNamespaces::default();
+        let add = |series: &Series, builder: &mut Builder| {
+            let has_samples = namespace_in(&series.metric).is_some_and(|name| builder.has_namespace(name));
+            if has_samples || namespaces == Namespaces::All { empty.add(series, builder) } else { Ok(()) }
+        };
+        if let Err(message) = self.read_range(&queries::empty_namespaces(), minutes, builder, add).await {
+            builder
+                .notes
+                .remark(&format!("times without Pods stay gaps, since asking for them failed: {message}"));
+            return EmptyNamespaces::default();
+        }
+        empty
+    }
+
+    /// Asks a page at a time, and passes each series of each page to `add`.
     async fn read_range(
         &self,
-        signal: Signal,
         query: &str,
         [mut minute, last]: [i64; 2],
         builder: &mut Builder,
+        mut add: impl FnMut(&Series, &mut Builder) -> Result<(), String>,
     ) -> Result<(), String> {
-        let mut distinct = OneSeriesEach::default();
         let mut page = PAGE_POINTS;
         while minute <= last {
             let points = page.min(last - minute + 1);
@@ -115,11 +158,11 @@ impl Client {
                 builder.notes.remark(warning);
             }
             for series in &answer.series {
-                distinct.add(series, signal, builder)?;
+                add(series, builder)?;
             }
             minute += points;
         }
-        distinct.finish()
+        Ok(())
     }
 
     /// Fails only if usage cannot be read: a broken query for latency must not blind the operator.

@@ -21,7 +21,7 @@ pub struct Dropped {
     pub conflicting: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NamespaceId(u32);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,6 +112,15 @@ impl Builder {
         }
         self.add(unix_millis, namespace, signal, value);
         Ok(())
+    }
+
+    /// The time, namespace and signal of each sample so far.
+    pub(crate) fn sampled(&self) -> impl Iterator<Item = (i64, NamespaceId, Signal)> {
+        self.samples.iter().map(|sample| (sample.unix_millis, NamespaceId(sample.namespace), sample.signal))
+    }
+
+    pub(crate) fn has_namespace(&self, name: &str) -> bool {
+        self.ids.contains_key(name)
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -67,7 +67,7 @@ impl Backfill {
         tracing::info!("reading history from Prometheus, from {start}");
         while start < end {
             let stop = (start + DAY).min(end);
-            match server.history(start.unix_seconds(), stop.unix_seconds() - 1).await {
+            match server.piece_of_history(start.unix_seconds(), stop.unix_seconds() - 1).await {
                 Ok(history) => {
                     if let Some(blind) = blind.take() {
                         context.state.forget(blind.iter().map(|it| it.name.clone()).collect()).await?;

@@ -1,6 +1,6 @@
 //! One resource of one namespace: its two series, what each model knows of them, and its decisions.
 
-use tidemark_features::{Context, DAY, Resource, Series, Signal, Slot, narrow};
+use tidemark_features::{Context, DAY, Resource, Series, Signal, Slot, WEEK, narrow};
 use tidemark_model::{Bounds, Reach, Recent, Track, daily_max};
 use tidemark_policy::node::tide;
 use tidemark_policy::ratio::Distress;
@@ -212,11 +212,19 @@ impl ResourceState {
         self.bounds(index).filter(Bounds::is_finite).or_else(|| self.fallback())
     }
 
-    /// No more than the week's peak, or a sharp fall in demand would pass for unrest and raise the quota.
+    /// The bound on the next hour's demand.
     fn demand_bound(&self) -> Option<f64> {
-        let bounds =
-            self.demand_track.bounds().filter(|bounds| bounds.is_finite() && self.demand.windows().is_warm());
-        Some(bounds?.hour.min(self.demand.windows().week_peak().into()))
+        let windows = self.demand.windows();
+        let learned = self.demand_track.bounds().filter(|bounds| bounds.is_finite() && windows.is_warm())?;
+        // A sharp fall in demand would otherwise pass for unrest, and raise the quota past the week's peak.
+        let mut bound = learned.hour.min(windows.week_peak().into());
+        // A short job fills too few slots to move a quantile, and comes too seldom to be learned soon.
+        for period in [DAY, WEEK] {
+            if let Some(peak) = windows.peak_if_repeated(period) {
+                bound = bound.max(peak.into());
+            }
+        }
+        Some(bound)
     }
 
     fn quota_inputs(&self, now: Slot, index: usize, bounds: Option<Bounds>) -> quota::Inputs {

@@ -133,3 +133,44 @@ fn removing_a_model_leaves_the_others_forecasts_alone() {
     engine.change(&Change::Remove { id: "daily-max".into() }).unwrap();
     assert_eq!(cpu(&engine, "b").by_model, [before[0].clone(), before[2].clone()]);
 }
+
+/// Runs a job of 40 cores for 40 minutes, once in each `period`, in a namespace that holds `idle` cores
+/// otherwise. Returns the quota that stood before each run, and the mean quota.
+fn quotas_before_a_job(period: i64, runs: i64, first_start: i64, idle: f64) -> (Vec<f64>, f64) {
+    let mut engine = Engine::new(Settings::default());
+    let mut before_runs = Vec::new();
+    let mut quota = 0.0;
+    let mut sum = 0.0;
+    for slot in 0..runs * period {
+        let since_start = (slot - first_start).rem_euclid(period);
+        if since_start == 0 {
+            before_runs.push(quota);
+        }
+        let demand = if since_start < 8 { idle + 40.0 } else { idle };
+        let job = Reading::default().with(Signal::CpuUsage, 0.5 * demand).with(Signal::CpuRequests, demand);
+        engine.step("neighbour", Slot(slot), &reading(slot, 1.0)).unwrap();
+        let tenant = engine.step("jobs", Slot(slot), &job).unwrap();
+        quota = tenant.resource_state(Resource::Cpu).decided().unwrap().1.quota;
+        sum += quota;
+    }
+    (before_runs, sum / (runs * period) as f64)
+}
+
+#[test]
+fn a_weekly_job_is_foreseen_in_every_week_after_the_first_and_its_quota_is_not_held_all_week() {
+    // The job starts on the hour, in the middle of one, and at its end.
+    for (first_start, idle) in [(2 * DAY, 0.0), (2 * DAY + 6, 2.0), (5 * DAY + 11, 10.0)] {
+        let (before_runs, mean) = quotas_before_a_job(7 * DAY, 19, first_start, idle);
+        let foreseen = before_runs.iter().map(|quota| *quota >= idle + 40.0);
+        assert!(foreseen.eq((0..19).map(|week| week > 0)), "beside {idle} cores: {before_runs:?}");
+        assert!(mean < idle + 20.0, "beside {idle} cores: {mean}");
+    }
+}
+
+#[test]
+fn a_morning_burst_from_no_pods_is_foreseen_from_the_second_day() {
+    for first_start in [HOUR, 8 * HOUR + 5] {
+        let (before_runs, _) = quotas_before_a_job(DAY, 10, first_start, 0.0);
+        assert!(before_runs[1..].iter().all(|quota| *quota >= 40.0), "{before_runs:?}");
+    }
+}

@@ -50,6 +50,17 @@ fn declared_requests(resource: Resource) -> String {
     .join(" or ")
 }
 
+/// A series for each namespace that kube-state-metrics knows, while it knows of no unfinished Pod there.
+pub fn empty_namespaces() -> String {
+    let by_namespace = |metric: &str, phases: &str| {
+        let series = |matcher| format!(r#"{metric}{{phase=~"{phases}",exported_namespace{matcher}""}} == 1"#);
+        format!("sum by (namespace) ({}) or {}", series("="), renamed(&series("!=")))
+    };
+    let existing = by_namespace("kube_namespace_status_phase", "Active");
+    let with_pods = by_namespace("kube_pod_status_phase", "Pending|Running|Unknown");
+    format!("({existing}) unless on (namespace) ({with_pods})")
+}
+
 fn throttled_share() -> String {
     let periods = |metric| {
         format!("sum by (namespace) (max by (namespace, pod, container) (rate({metric}{CONTAINERS}[3m])))")

@@ -105,3 +105,63 @@ async fn a_real_prometheus_gives_every_minute_once_and_the_present() {
     assert!(unsummed.unwrap_err().message.contains("sum by (namespace)"));
     assert!(client(&[]).history(start - 9000, start - 8000).await.unwrap_err().is_empty_history());
 }
+
+/// Four hours in which `shop` always has a Pod, but for an outage of cAdvisor in the third hour and of
+/// everything in the fourth. `ci` has a Pod for the first half hour. `blind` has one that is never measured
+/// and requests nothing. `unused` never has one, and `later` is created after an hour.
+fn cluster_with_empty_namespaces(start: i64) -> Seed {
+    let mut seed = Seed::default();
+    let mut gauge = |series: String, minutes: std::ops::Range<i64>, value: f64| {
+        seed.series(&series, minutes.map(|minute| (start + 60 * minute, value)));
+    };
+    for (namespace, measured, running) in [("shop", 0..120, 0..180), ("ci", 0..30, 0..30)] {
+        let container = format!(r#"namespace="{namespace}",pod="a",container="app""#);
+        gauge(format!("container_memory_working_set_bytes{{{container}}}"), measured, 64.0);
+        gauge(
+            format!(r#"kube_pod_container_resource_requests{{{container},resource="memory"}}"#),
+            running,
+            128.0,
+        );
+    }
+    gauge(r#"kube_pod_status_phase{namespace="blind",pod="a",phase="Running"}"#.into(), 0..180, 1.0);
+    for namespace in ["shop", "blind", "unused"] {
+        gauge(
+            format!(r#"kube_namespace_status_phase{{namespace="{namespace}",phase="Active"}}"#),
+            0..180,
+            1.0,
+        );
+    }
+    let renamed = r#"namespace="monitoring",exported_namespace="ci""#;
+    gauge(format!(r#"kube_namespace_status_phase{{{renamed},phase="Active"}}"#), 0..180, 1.0);
+    gauge(r#"kube_namespace_status_phase{namespace="later",phase="Active"}"#.into(), 60..180, 1.0);
+    seed
+}
+
+#[tokio::test]
+async fn a_namespace_without_pods_is_zero_and_whatever_was_not_measured_is_a_gap() {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() as i64;
+    let start = (now / 3600 - 6) * 3600;
+    let Some(server) = Prometheus::start_with(&cluster_with_empty_namespaces(start), "", &[]) else { return };
+    let client = Client::new(Config { url: server.url(), ..Config::default() }).unwrap();
+    let end = start + 4 * 3600;
+    assert_eq!(client.history(start, end).await.unwrap().namespaces(), ["ci", "shop"]);
+
+    let history = client.piece_of_history(start, end).await.unwrap();
+    assert_eq!(history.namespaces(), ["ci", "later", "shop", "unused"]);
+    for (case, namespace, minute, usage, requests) in [
+        ("with a Pod", "ci", 10, Some(64.0), Some(128.0)),
+        ("with none", "ci", 60, Some(0.0), Some(0.0)),
+        ("with none, and cAdvisor down", "ci", 150, None, Some(0.0)),
+        ("with a Pod, and cAdvisor down", "shop", 150, None, Some(128.0)),
+        ("with everything down", "ci", 210, None, None),
+        ("before it exists", "later", 30, None, None),
+        ("once it exists", "later", 90, Some(0.0), Some(0.0)),
+    ] {
+        let slot = Slot(start / 300 + minute / 5);
+        let row =
+            history.rows().find(|row| row.slot == slot && history.namespaces()[row.namespace] == namespace);
+        let reading = row.map(|row| row.reading).unwrap_or_default();
+        assert_eq!((reading.get(MemoryUsage), reading.get(MemoryRequests)), (usage, requests), "{case}");
+        assert_eq!(reading.get(CpuUsage), None, "{case}: no namespace has CPU usage");
+    }
+}

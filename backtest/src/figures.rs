@@ -1,0 +1,181 @@
+//! The figures of a backtest, for each namespace and in total.
+
+use serde::Serialize;
+use tidemark_draw::Timeline;
+use tidemark_engine::ForecastOfResource;
+use tidemark_features::{PerResource, Slot};
+use tidemark_model::Kind;
+
+use crate::quota_score::QuotaScore;
+use crate::score::{Scorer, Sums};
+
+/// Losses under this share of the peak count as this much, so that two near-perfect forecasts tie.
+const LEAST_LOSS: f64 = 1e-4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct ModelScore {
+    pub model: Kind,
+    pub coverage: f64,
+    /// The share of the bound that the peaks left unused.
+    pub slack: f64,
+    /// Pinball loss, as a multiple of the daily-max rule's.
+    pub loss: f64,
+}
+
+impl ModelScore {
+    /// Coverage and slack over all slots, and the geometric mean of the series' losses.
+    fn of(model: Kind, series: &[&Sums]) -> Self {
+        let total = |field: &dyn Fn(&Sums) -> f64| series.iter().map(|sums| field(sums)).sum::<f64>();
+        let loss =
+            |sums: &Sums, model: Kind| (sums.models[model as usize].loss / sums.peak).clamp(LEAST_LOSS, 1e12);
+        let relative =
+            |sums: &Sums| if sums.peak > 0.0 { loss(sums, model) / loss(sums, Kind::DailyMax) } else { 1.0 };
+        let bound = total(&|sums| sums.models[model as usize].bound);
+        Self {
+            model,
+            coverage: 1.0
+                - total(&|sums| sums.models[model as usize].missed as f64)
+                    / total(&|sums| sums.scored as f64),
+            slack: if bound > 0.0 { 1.0 - total(&|sums| sums.peak) / bound } else { 0.0 },
+            loss: (total(&|sums| relative(sums).ln()) / series.len() as f64).exp(),
+        }
+    }
+
+    fn all(series: &[&Sums]) -> Vec<Self> {
+        let scored = series.iter().any(|sums| sums.scored > 0);
+        Kind::ALL.into_iter().filter(|_| scored).map(|model| Self::of(model, series)).collect()
+    }
+}
+
+/// One resource of one namespace. Amounts are cores or bytes, as of its last sample.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Figures {
+    pub scored_slots: u64,
+    pub coverage: Option<f64>,
+    pub slack: Option<f64>,
+    pub loss: Option<f64>,
+    pub bound: Option<f64>,
+    pub declared: Option<f64>,
+    pub quota: f64,
+    pub quota_reason: String,
+    pub ratio: f64,
+    pub ratio_reason: String,
+    /// What the ratio frees once it has reached every Pod.
+    pub freed_at_most: f64,
+    pub risk: u8,
+    pub quota_changes: u64,
+    /// Slots in which declared requests rose faster than the quota may.
+    pub quota_short_slots: u64,
+    /// `None` without requests, or if the history is too short.
+    pub quota_score: Option<QuotaScore>,
+    pub baselines: Vec<ModelScore>,
+    #[serde(skip)]
+    pub(crate) timeline: Timeline,
+}
+
+impl Figures {
+    pub(crate) fn new(scorer: &Scorer, outlook: &ForecastOfResource, slot: Slot) -> Self {
+        let (scores, quota, ratio) =
+            (ModelScore::all(&[&scorer.sums]), outlook.by_model[0].quota, outlook.ratio(slot));
+        Self {
+            scored_slots: scorer.sums.scored,
+            coverage: scores.first().map(|ours| ours.coverage),
+            slack: scores.first().map(|ours| ours.slack),
+            loss: scores.first().map(|ours| ours.loss),
+            bound: outlook.usage_bound,
+            declared: outlook.declared,
+            quota: quota.quota,
+            quota_reason: quota.reason.to_string(),
+            ratio: ratio.ratio,
+            ratio_reason: ratio.reason.to_string(),
+            freed_at_most: outlook.declared.unwrap_or(0.0) * (1.0 - ratio.ratio.recip()),
+            risk: outlook.risk.level(),
+            quota_changes: scorer.quota_changes,
+            quota_short_slots: scorer.quota_short,
+            quota_score: QuotaScore::of([&scorer.quota_scorer]),
+            baselines: scores.into_iter().skip(1).collect(),
+            timeline: scorer.timeline.coarsened(scorer.step()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Namespace {
+    pub namespace: String,
+    pub last_sample: String,
+    /// Whether it has a sample in the history's last day. One that has not frees nothing today.
+    pub active: bool,
+    #[serde(flatten)]
+    pub resources: PerResource<Option<Figures>>,
+}
+
+/// One resource, over the namespaces that have enough scored slots.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Totals {
+    pub namespaces: usize,
+    pub scored_slots: u64,
+    pub coverage: Option<f64>,
+    pub worst_coverage: Option<f64>,
+    pub slack: Option<f64>,
+    pub loss: Option<f64>,
+    /// Of the bound on the next 24 hours.
+    pub day_coverage: Option<f64>,
+    /// Declared requests over reserved ones.
+    pub gain: Option<f64>,
+    /// The share of slots with reserved < usage <= declared.
+    pub squeezed: Option<f64>,
+    /// The same two for CPU, with running Pods resized in place: a request applies from the next slot on.
+    pub resize_gain: Option<f64>,
+    pub resize_squeezed: Option<f64>,
+    /// These two are over all active namespaces.
+    pub declared: Option<f64>,
+    pub freed_at_most: f64,
+    /// The score of the quotas of all namespaces together.
+    pub quota_score: Option<QuotaScore>,
+    pub baselines: Vec<ModelScore>,
+}
+
+impl Totals {
+    pub(crate) fn new(counted: &[&Sums], active: &[&Figures], quota_score: Option<QuotaScore>) -> Self {
+        let scores = ModelScore::all(counted);
+        let total = |field: fn(&Sums) -> f64| counted.iter().map(|sums| field(sums)).sum::<f64>();
+        let share = |part: f64, whole: f64| (whole > 0.0).then(|| part / whole);
+        Self {
+            namespaces: counted.len(),
+            scored_slots: counted.iter().map(|sums| sums.scored).sum(),
+            coverage: scores.first().map(|ours| ours.coverage),
+            worst_coverage: counted
+                .iter()
+                .map(|sums| ModelScore::of(Kind::Sgd, &[sums]).coverage)
+                .reduce(f64::min),
+            slack: scores.first().map(|ours| ours.slack),
+            loss: scores.first().map(|ours| ours.loss),
+            day_coverage: share(
+                total(|s| (s.day_scored - s.day_missed) as f64),
+                total(|s| s.day_scored as f64),
+            ),
+            gain: share(total(|s| s.declared), total(|s| s.reserved)),
+            squeezed: share(total(|s| s.squeezed as f64), total(|s| s.with_requests as f64)),
+            resize_gain: share(total(|s| s.declared), total(|s| s.resized)),
+            resize_squeezed: share(total(|s| s.resize_squeezed as f64), total(|s| s.with_requests as f64))
+                .filter(|_| total(|s| s.resized) > 0.0),
+            declared: active.iter().filter_map(|figures| figures.declared).reduce(|a, b| a + b),
+            freed_at_most: active.iter().fold(0.0, |sum, figures| sum + figures.freed_at_most),
+            quota_score,
+            baselines: scores.into_iter().skip(1).collect(),
+        }
+    }
+
+    /// Our own score and then the baselines'. Empty if nothing was scored.
+    pub fn scores(&self) -> impl Iterator<Item = ModelScore> + '_ {
+        let ours = || {
+            Some(ModelScore {
+                model: Kind::Sgd,
+                coverage: self.coverage?,
+                slack: self.slack?,
+                loss: self.loss?,
+            })
+        };
+        ours().into_iter().chain(self.baselines.iter().copied())
+    }
+}
