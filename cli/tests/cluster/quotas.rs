@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tidemark_e2e::{Operator, stays, until};
 
-use crate::common::{BINARY, assert_has};
+use crate::common::{BINARY, assert_has, said};
 use crate::lab::*;
 
 #[test]
@@ -19,6 +19,9 @@ fn a_scale_up_past_the_quota_gets_its_pods_and_then_a_steady_namespace_causes_no
     team.deploy("web", 7, "300m");
     team.await_running(7);
     team.await_event("QuotaRaised", "requests.cpu");
+    let (_, described) = said(plane.kubectl(&["describe", "quotaforecast", "tidemark", "-n", "scale"]));
+    let events = described.split_once("\nEvents:").map_or("", |(_, events)| events);
+    assert_has(events, &["QuotaRaised", "tidemark", "requests.cpu"]);
 
     team.await_forecast("/cpu/demand", "2.1");
     let writes = || {

@@ -63,7 +63,7 @@ fn a_failure_is_1_a_wrong_call_is_2_and_neither_touches_an_old_output() {
 fn a_short_history_says_so_and_a_name_cannot_steer_the_terminal() {
     let scratch = Scratch::default();
     scratch.write("short.csv", "timestamp,namespace,cpu_usage\n2026-01-01T00:00:00Z,a\x1b[2J,1\n");
-    let text = stdout(tidemark(&["backtest", "short.csv"]).current_dir(scratch.path()));
+    let text = stdout(tidemark(["backtest", "short.csv"]).current_dir(scratch.path()));
     assert_has(&text, &["too little usage", "[2J"]);
     assert!(!text.contains("NaN") && !text.contains('\x1b'), "{text}");
 }

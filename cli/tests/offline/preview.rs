@@ -58,7 +58,7 @@ fn a_pod_that_a_newer_release_annotated_keeps_its_requests_and_the_annotation() 
     });
     let scratch = tidemark_e2e::Scratch::default();
     scratch.write("pod.json", pod.to_string());
-    let json = stdout(tidemark(&["preview", "pod.json", "--json"]).current_dir(scratch.path()));
+    let json = stdout(tidemark(["preview", "pod.json", "--json"]).current_dir(scratch.path()));
     let admitted = &serde_json::from_str::<serde_json::Value>(&json).unwrap()[0];
     assert_eq!(admitted["spec"]["containers"][0]["resources"]["requests"]["cpu"], "1");
     assert_eq!(admitted["metadata"]["annotations"]["tidemark.io/original-requests"], newer);
