@@ -10,6 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelecto
 use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 use tidemark_cluster::names::{MANAGED_BY, SYSTEM_NAMESPACES, TIDEMARK, WEBHOOK};
+use tidemark_plumbing::supervisor::{rest, while_waiting};
 
 use crate::tls::{self, Candidate, Certificate, Presented, SelfMade, Trust};
 use crate::{Hook, Interest, Metrics, Options};
@@ -62,7 +63,7 @@ impl Registrar {
             if self.round(true).await.is_ok() {
                 return Ok(());
             }
-            tokio::time::sleep(GLANCE).await;
+            rest(GLANCE).await;
         }
         self.round(true).await
     }
@@ -70,7 +71,7 @@ impl Registrar {
     pub async fn run(mut self, leads: impl Fn() -> bool) {
         let (mut seen, mut last_round, mut complaint) = (None, Instant::now(), None);
         loop {
-            tokio::time::sleep(GLANCE).await;
+            rest(GLANCE).await;
             let (leading, interests) = (leads(), self.interests());
             let now = Some((leading, interests));
             if seen == now && last_round.elapsed() < self.period() {
@@ -89,7 +90,7 @@ impl Registrar {
 
     async fn round(&mut self, write: bool) -> Result<(), String> {
         let late = |_| "the API server did not answer in time".to_owned();
-        tokio::time::timeout(ROUND_TIMEOUT, self.reconcile(write)).await.map_err(late)?
+        while_waiting(tokio::time::timeout(ROUND_TIMEOUT, self.reconcile(write))).await.map_err(late)?
     }
 
     async fn reconcile(&mut self, write: bool) -> Result<(), String> {

@@ -16,6 +16,7 @@ use futures::FutureExt;
 use http::StatusCode;
 use kube::Client;
 use ring::digest::{SHA256, digest};
+use tidemark_plumbing::supervisor::{Supervisor, while_waiting};
 use tokio::task::JoinSet;
 
 use crate::registration::Registrar;
@@ -74,6 +75,7 @@ impl Server {
         hooks: Vec<Arc<dyn Hook>>,
 
         metrics: Metrics,
+        supervisor: &Supervisor,
         leads: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let address = options.listen.clone().unwrap_or_else(|| options.endpoint.default_listen());
@@ -102,13 +104,13 @@ impl Server {
         let mut registrar = Registrar::new(client, options, hooks, presented, metrics);
         // Calls that come before the first accept wait in the listener's queue.
         registrar.first_round().await.map_err(Error::Register)?;
-        let serving = tokio::spawn(async move {
-            if let Err(error) = server.serve(router.into_make_service()).await {
+        let serving = tokio::spawn(supervisor.supervise("webhook server", async move {
+            if let Err(error) = while_waiting(server.serve(router.into_make_service())).await {
                 tracing::error!("the webhook server has stopped: {error}");
             }
-        });
+        }));
         let mut upkeep = JoinSet::new();
-        upkeep.spawn(registrar.run(leads));
+        upkeep.spawn(supervisor.supervise("webhook registration", registrar.run(leads)));
         tracing::info!("serving webhooks on {address}");
         Ok(Self { handle, serving, _upkeep: upkeep })
     }

@@ -11,6 +11,7 @@ use tidemark_cluster::review::Reviewer;
 use tidemark_controller::access::ClusterAccess;
 use tidemark_controller::usage::Source;
 use tidemark_controller::{Operator, ReplicaSecret, Settings};
+use tidemark_plumbing::supervisor::while_waiting;
 use tidemark_predictor::{Service, ServiceConfig};
 use tidemark_state::{StateConfig, StateHandle, replica};
 use tokio::net::TcpListener;
@@ -110,8 +111,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Operator::new(client, settings, &secret, service.clone(), reviewer, source, &address.to_string());
     server.services = std::mem::take(&mut server.services).add_service(operator.agent_service());
     let replicated = state.clone();
-    operator.spawn(async move {
-        if let Err(error) = replica::run(&replicated, peers, secret.credentials).await {
+    operator.spawn("replication", async move {
+        if let Err(error) = while_waiting(replica::run(&replicated, peers, secret.credentials)).await {
             tracing::error!(%error, "serving the other replicas");
         }
     });

@@ -21,6 +21,6 @@ pub use resource::{GIB, MIB, PerResource, Resource};
 pub use ring::Ring;
 pub use series::{Example, Series, horizon, is_labelled};
 pub use signal::{Reading, Signal};
-pub use slot::{DAY, HOUR, SLOT_MILLIS, SLOT_SECONDS, Slot, WEEK};
+pub use slot::{CLOCK_SKEW_SECONDS, DAY, HOUR, SLOT_MILLIS, SLOT_SECONDS, Slot, WEEK, is_recent};
 pub use vector::{CLIP, Features, RELEASED_WIDTHS, WIDTH, layout};
 pub use windows::{Moments, Windows, narrow};

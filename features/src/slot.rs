@@ -14,6 +14,15 @@ pub const DAY: i64 = 24 * HOUR;
 /// Slots in a week.
 pub const WEEK: i64 = 7 * DAY;
 
+/// Two clocks that work may differ by this many seconds.
+pub const CLOCK_SKEW_SECONDS: i64 = 60;
+
+/// Whether something dated `at` is at most `max_age` old. All three are seconds. What is dated in the
+/// future is not recent: after the clock has stepped back, it would otherwise stay so for hours.
+pub fn is_recent(at: i64, now: i64, max_age: i64) -> bool {
+    (-CLOCK_SKEW_SECONDS..=max_age).contains(&now.saturating_sub(at))
+}
+
 /// The interval [t, t + 5 min) in UTC, numbered from the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Slot(pub i64);

@@ -2,5 +2,7 @@
 
 pub mod backoff;
 pub mod body;
+mod injected_fault;
+pub mod supervisor;
 pub mod text;
 pub mod versioned;

@@ -55,6 +55,11 @@ impl Collector for ModelMetrics {
         )?;
         for (name, help, value) in [
             ("tidemark_leader", "1 on the replica that leads.", f64::from(service.state.is_leader())),
+            (
+                "tidemark_ready",
+                "1 while the replica is ready for calls.",
+                f64::from(service.why_not_ready().is_none()),
+            ),
             ("tidemark_namespaces", "Namespaces that the model knows.", snapshot.entries().len() as f64),
             (
                 "tidemark_rate_limit",
@@ -70,6 +75,9 @@ impl Collector for ModelMetrics {
             gauges(encoder, name, help, [], [([], value)])?;
         }
 
+        let tasks = service.state.supervisor().tasks();
+        let up = tasks.iter().map(|(task, trouble)| ([&**task], f64::from(trouble.is_none())));
+        gauges(encoder, "tidemark_task_up", "0 for a task that has ended or stalled.", ["task"], up)?;
         let models = || snapshot.models.iter().map(|model| (&*model.info.id, model));
         let role = |role: Role| match role {
             Role::Active => "active",

@@ -2,9 +2,9 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tidemark_state::StateHandle;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -54,7 +54,7 @@ pub struct ServiceParts {
     /// One backup runs at a time.
     pub(crate) backup_turn: Arc<Semaphore>,
     pub(crate) stopping: CancellationToken,
-    is_ready: AtomicBool,
+    not_ready: Mutex<Option<&'static str>>,
 }
 
 /// Clones share everything.
@@ -81,7 +81,7 @@ impl Service {
             streams: OpenStreams::default(),
             backup_turn: Arc::new(Semaphore::new(1)),
             stopping: CancellationToken::new(),
-            is_ready: AtomicBool::new(true),
+            not_ready: Mutex::new(None),
             config,
         }))
     }
@@ -115,23 +115,32 @@ impl Service {
         self.limiter.divide_among(replicas);
     }
 
-    pub fn set_ready(&self, ready: bool) {
-        self.is_ready.store(ready, Ordering::SeqCst);
+    /// Gives a reason from outside the service not to be ready, or with `None` takes it back.
+    pub fn set_not_ready(&self, why: Option<&'static str>) {
+        *self.not_ready.lock() = why;
+    }
+
+    /// Why the process should be restarted, if it should.
+    pub fn why_not_alive(&self) -> Option<String> {
+        self.state.supervisor().trouble().map(|trouble| trouble.to_string())
     }
 
     /// Why calls should go to another replica, if they should.
-    pub fn why_not_ready(&self) -> Option<&'static str> {
-        if self.stopping.is_cancelled() {
-            Some("stopping")
-        } else if self.state.has_learner_stopped() {
-            Some("the learner has stopped")
-        } else if !self.is_ready.load(Ordering::SeqCst) {
-            Some("starting")
+    pub fn why_not_ready(&self) -> Option<String> {
+        let why = if self.stopping.is_cancelled() {
+            "stopping"
+        } else if let Some(trouble) = self.why_not_alive() {
+            return Some(trouble);
+        } else if let Some(why) = *self.not_ready.lock() {
+            why
         } else if !self.state.is_leader() && !self.state.has_synced() {
-            Some("waiting for the leader's model")
+            "waiting for the leader's model"
+        } else if self.state.time_without_leader() > self.state.supervisor().stall_timeout() {
+            "this replica has lost its leader, and its forecasts are getting old"
         } else {
-            None
-        }
+            return None;
+        };
+        Some(why.to_owned())
     }
 
     /// Ends when the service begins to stop.

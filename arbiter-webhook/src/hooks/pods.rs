@@ -55,6 +55,10 @@ impl Hook for Pods {
             let governed =
                 index.policy_for(name).filter(|policy| oversells(policy)).zip(index.namespace(name));
             let Some((policy, namespace)) = governed else { return Ok(Answer::unchanged()) };
+            // The object that cannot be decoded may be an HPA or a LimitRange that forbids shrinking.
+            if index.skipped_in(name).is_some() {
+                return Ok(Answer::unchanged());
+            }
             let uid = namespace.meta.as_ref().map_or("", |meta| &meta.uid);
             let outlook = snapshot.forecast(name).filter(|outlook| outlook.uid.as_deref() == Some(uid));
             let slot = self.context.state.now(&snapshot);

@@ -7,6 +7,7 @@ use tidemark_cluster::crd::{EditOutcome, EditStatus, QuotaForecast};
 use tidemark_cluster::edits;
 use tidemark_cluster::events::{Note, Subject};
 use tidemark_cluster::names::TIDEMARK;
+use tidemark_plumbing::supervisor::while_waiting;
 use tidemark_state::audit::AuditEntry;
 use tokio::sync::mpsc;
 
@@ -29,11 +30,11 @@ impl Recorder {
         }
         let (queue, mut waiting) = mpsc::channel::<(String, _, _)>(QUEUE);
         let shared = context.clone();
-        tokio::spawn(async move {
-            while let Some((namespace, outcome, edit)) = waiting.recv().await {
-                publish(&shared, &namespace, outcome, edit).await;
+        tokio::spawn(context.state.supervisor().supervise("edit verdicts", async move {
+            while let Some((namespace, outcome, edit)) = while_waiting(waiting.recv()).await {
+                while_waiting(publish(&shared, &namespace, outcome, edit)).await;
             }
-        });
+        }));
         Self { context, metrics, queue }
     }
 

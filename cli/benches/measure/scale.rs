@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1 as core};
-use kube::runtime::watcher::Event;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tidemark_cluster::index::{Index, Indexed};
@@ -23,15 +22,14 @@ fn sync<K: Indexed + DeserializeOwned>(
     make: impl Fn(usize) -> Value,
     times: &mut [f64; 2],
 ) {
-    index.handle(&Event::<K>::Init, 0);
+    index.begin_list::<K>();
     for first in (0..count).step_by(500) {
         let page = Value::from_iter((first..count.min(first + 500)).map(&make)).to_string();
         let parse = || serde_json::from_str::<Vec<K>>(&page).unwrap();
         times[0] += timed(|| drop(parse()));
-        times[1] +=
-            timed(|| parse().into_iter().for_each(|object| index.handle(&Event::InitApply(object), 0)));
+        times[1] += timed(|| parse().into_iter().for_each(|object| index.apply::<K>(&object, 0)));
     }
-    times[1] += timed(|| index.handle(&Event::<K>::InitDone, 0));
+    times[1] += timed(|| index.end_list::<K>(0));
 }
 
 /// Without a share, runs itself at a tenth and in full, each in a process of its own.

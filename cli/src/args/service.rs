@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tidemark_engine::Settings;
+use tidemark_plumbing::supervisor::Supervisor;
 use tidemark_predictor::{DEFAULT_RATE_LIMIT, ServeError, Server, ServiceConfig, Tls};
 use tidemark_state::StateConfig;
 
@@ -30,6 +31,10 @@ pub struct ServiceArgs {
     /// The most learning that a crash may lose
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     checkpoint_interval: Duration,
+
+    /// How long a task may make no progress before the probes fail
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    stall_timeout: Duration,
     /// Calls a second, shared among callers and replicas. 0 is no limit
     #[arg(long, value_name = "CALLS", default_value_t = DEFAULT_RATE_LIMIT)]
     rate_limit: u32,
@@ -56,6 +61,7 @@ impl ServiceArgs {
             data: self.data.clone(),
             checkpoint_interval: self.checkpoint_interval,
             live: false,
+            supervisor: Supervisor::new(self.stall_timeout),
         }
     }
 

@@ -12,6 +12,7 @@ use tidemark_arbiter_webhook::{
 };
 use tidemark_controller::Operator;
 use tidemark_controller::alerts::{AlertSender, AlertsConfig};
+use tidemark_plumbing::supervisor::while_waiting;
 
 use crate::args::duration;
 use tidemark_admin::read::failed;
@@ -96,8 +97,10 @@ impl Args {
                 .await
                 .with_context(|| format!("cannot listen for the scheduler on {address}"))?;
             let serving = axum::serve(listener, extender::router(&for_webhooks));
-            operator.spawn(async {
-                serving.await.unwrap_or_else(|error| tracing::error!(%error, "serving the scheduler"))
+            operator.spawn("extender", async {
+                while_waiting(serving.into_future())
+                    .await
+                    .unwrap_or_else(|error| tracing::error!(%error, "serving the scheduler"))
             });
         }
         let namespace = context.settings.namespace.clone();
@@ -129,6 +132,10 @@ impl Args {
         };
         let hooks = hooks::all(&for_webhooks, &metrics, user.unwrap_or_default(), self.override_lifetime);
         let client = context.client.clone();
-        Ok(Some(Server::start(client, options, hooks, metrics, move || context.writable().is_some()).await?))
+        let supervisor = context.state.supervisor().clone();
+        Ok(Some(
+            Server::start(client, options, hooks, metrics, &supervisor, move || context.writable().is_some())
+                .await?,
+        ))
     }
 }

@@ -10,7 +10,9 @@ mod quota_policy;
 
 pub use admission::*;
 pub use common::*;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
+};
 use kube::CustomResourceExt;
 pub use node_policy::*;
 pub use node_policy_status::*;
@@ -18,7 +20,37 @@ pub use quota_forecast::*;
 pub use quota_policy::*;
 
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    vec![QuotaPolicy::crd(), QuotaForecast::crd(), NodePolicy::crd()]
+    let mut definitions = vec![QuotaPolicy::crd(), QuotaForecast::crd(), NodePolicy::crd()];
+    for version in definitions.iter_mut().flat_map(|definition| &mut definition.spec.versions) {
+        if let Some(schema) = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut()) {
+            bound_integers(schema);
+        }
+    }
+    definitions
+}
+
+/// The API server does not hold an integer to its format, and would store one that we cannot decode.
+fn bound_integers(schema: &mut JSONSchemaProps) {
+    let range = match schema.format.as_deref() {
+        Some("int32") => Some((i32::MIN.into(), i32::MAX.into())),
+        Some("uint8") => Some((0.0, u8::MAX.into())),
+        Some("uint16") => Some((0.0, u16::MAX.into())),
+        Some("uint32") => Some((0.0, u32::MAX.into())),
+        _ => None,
+    };
+    if let Some((least, most)) = range {
+        schema.minimum.get_or_insert(least);
+        schema.maximum.get_or_insert(most);
+    }
+    for property in schema.properties.iter_mut().flat_map(|properties| properties.values_mut()) {
+        bound_integers(property);
+    }
+    if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
+        bound_integers(items);
+    }
+    if let Some(JSONSchemaPropsOrBool::Schema(values)) = &mut schema.additional_properties {
+        bound_integers(values);
+    }
 }
 
 /// Every definition, as one YAML stream.

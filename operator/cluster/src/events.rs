@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use kube::{Client, Resource};
+use tidemark_plumbing::supervisor::{Supervisor, while_waiting};
 use tokio::sync::mpsc;
 
 use crate::errors::describe;
@@ -83,11 +84,11 @@ pub struct EventWriter(mpsc::Sender<(Subject, Note)>);
 
 impl EventWriter {
     /// The task ends with the last clone. `instance` names this replica in each Event.
-    pub fn spawn(client: Client, instance: &str) -> Self {
+    pub fn spawn(client: Client, instance: &str, supervisor: &Supervisor) -> Self {
         let (sender, queue) = mpsc::channel(QUEUE);
         let instance = instance[..instance.floor_char_boundary(MAX_INSTANCE_BYTES)].to_owned();
         let reporter = Reporter { controller: TIDEMARK.into(), instance: Some(instance) };
-        tokio::spawn(drain(queue, Recorder::new(client, reporter)));
+        tokio::spawn(supervisor.supervise("events", drain(queue, Recorder::new(client, reporter))));
         Self(sender)
     }
 
@@ -102,13 +103,18 @@ impl EventWriter {
 
 async fn drain(mut queue: mpsc::Receiver<(Subject, Note)>, recorder: Recorder) {
     let mut written_at = HashMap::<(Subject, Note), Instant>::new();
-    while let Some(entry) = queue.recv().await {
+    while let Some(entry) = while_waiting(queue.recv()).await {
         written_at.retain(|_, at| at.elapsed() < QUIET);
         if written_at.contains_key(&entry) {
             continue;
         }
         let (subject, note) = &entry;
-        match tokio::time::timeout(TIMEOUT, recorder.publish(&event(note), &reference(subject))).await {
+        match while_waiting(tokio::time::timeout(
+            TIMEOUT,
+            recorder.publish(&event(note), &reference(subject)),
+        ))
+        .await
+        {
             Ok(Ok(())) => {
                 written_at.insert(entry, Instant::now());
             }

@@ -11,7 +11,7 @@ pub use activity::{Activity, PodEvent};
 pub use kinds::Indexed;
 pub use namespace::{Forecast, Namespace, Table};
 pub use nodes::Bound;
-pub use store::Index;
+pub use store::{Index, ObjectKey};
 
 #[cfg(test)]
 mod tests;

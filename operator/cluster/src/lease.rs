@@ -3,16 +3,20 @@
 //! Clocks are never compared. A follower waits a whole lease duration, on its own clock, from the last
 //! change that it saw. The leader stops earlier, counting from before it sent that change.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
+use tidemark_plumbing::supervisor::{rest, while_waiting};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::names::{MANAGED_BY, PEER_ADDRESS, TIDEMARK};
+
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -53,15 +57,41 @@ impl Leadership {
         }
     }
 
-    /// Runs a write that was decided in `term`, and abandons it when the Lease may have run out.
-    pub async fn fenced<T>(&self, term: u64, write: impl Future<Output = T>) -> Result<T, NotLeader> {
-        match self.role() {
-            Role::Leader { term: present, until } if present == term => {
-                timeout_at(until, write).await.map_err(|_| NotLeader)
+    /// Runs work that was decided in `term`, and abandons it when the Lease may have run out. Each renewal
+    /// of the Lease gives it more time, so the work must have a timeout of its own.
+    pub async fn fenced<T>(&self, term: u64, work: impl Future<Output = T>) -> Result<T, NotLeader> {
+        let mut work = pin!(while_waiting(work));
+        while let Role::Leader { term: present, until } = self.role()
+            && present == term
+        {
+            if let Ok(output) = timeout_at(until, &mut work).await {
+                return Ok(output);
             }
-            _ => Err(NotLeader),
         }
+        Err(NotLeader)
     }
+
+    /// As [`Self::fenced`], for a request to the API server, which fails if it is not answered in time.
+    pub async fn write<T>(
+        &self,
+        term: u64,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<kube::Result<T>, NotLeader> {
+        let answer = self.fenced(term, timeout(WRITE_TIMEOUT, request)).await?;
+        Ok(answer.unwrap_or_else(|_| Err(kube::Error::Service("no answer in time".into()))))
+    }
+}
+
+/// How fit a replica is to lead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fitness {
+    Fit,
+    /// It has neither led nor followed yet, and lets the others go first.
+    WithoutModel,
+    /// It may keep the Lease while its index catches up, but not take it.
+    CatchingUp,
+    /// It gives the Lease up, and does not ask for it.
+    Unfit,
 }
 
 /// The version of the Lease that a replica last saw, and since when it has seen that one.
@@ -117,10 +147,10 @@ impl Election {
         Leadership(self.role.subscribe())
     }
 
-    /// Campaigns and renews until it is dropped. While `has_model` is false, the others go first.
-    pub async fn run(&mut self, has_model: impl Fn() -> bool) -> std::convert::Infallible {
+    /// Campaigns and renews until it is dropped.
+    pub async fn run(&mut self, mut fitness: impl FnMut() -> Fitness) -> std::convert::Infallible {
         loop {
-            let failure = match timeout(self.duration / 3, self.round(has_model())).await {
+            let failure = match while_waiting(timeout(self.duration / 3, self.round(fitness()))).await {
                 Ok(Ok(())) => None,
                 // Another replica wrote first; the next round reads what.
                 Ok(Err(error)) if crate::errors::has_code(&error, 409) => None,
@@ -131,11 +161,11 @@ impl Election {
                 tracing::warn!("leader election: {failure}");
                 self.role.send_modify(|_| {});
             }
-            sleep(self.duration / 15).await;
+            rest(self.duration / 15).await;
         }
     }
 
-    async fn round(&mut self, has_model: bool) -> kube::Result<()> {
+    async fn round(&mut self, fitness: Fitness) -> kube::Result<()> {
         let found = self.api.get_opt(TIDEMARK).await?;
         let mut lease = found.clone().unwrap_or_default();
         let spec = lease.spec.take().unwrap_or_default();
@@ -150,10 +180,16 @@ impl Election {
         let duration = seconds.map_or(self.duration, Duration::from_secs);
         let version = lease.resource_version().unwrap_or_default();
         let mut wait = if held_by_other { duration } else { Duration::ZERO };
-        if !has_model && !mine && found.is_some() {
+        if fitness == Fitness::WithoutModel && !mine && found.is_some() {
             wait += head_start(duration);
         }
-        if self.observer.unchanged_for(&version, Instant::now()) < wait {
+        let waited = self.observer.unchanged_for(&version, Instant::now());
+        let stands_back = fitness == Fitness::Unfit || (fitness == Fitness::CatchingUp && !mine);
+        if stands_back && mine {
+            tracing::error!("giving up the Lease, since this replica cannot do a leader's work");
+            return self.resign().await;
+        }
+        if stands_back || waited < wait {
             self.role.send_replace(Role::Follower(lease.annotations().get(PEER_ADDRESS).cloned()));
             return Ok(());
         }
@@ -183,11 +219,11 @@ impl Election {
     }
 
     /// Hands the Lease over without the wait. Stop writing first.
-    pub async fn resign(self) -> kube::Result<()> {
+    pub async fn resign(&self) -> kube::Result<()> {
         self.role.send_replace(Role::Follower(None));
         let Some(mut lease) = self.api.get_opt(TIDEMARK).await? else { return Ok(()) };
         let spec = lease.spec.get_or_insert_default();
-        if spec.holder_identity.take() == Some(self.identity) {
+        if spec.holder_identity.take() == Some(self.identity.clone()) {
             lease.annotations_mut().remove(PEER_ADDRESS);
             self.api.replace(TIDEMARK, &PostParams::default(), &lease).await?;
         }

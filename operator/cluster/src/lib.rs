@@ -7,8 +7,10 @@ pub mod crd;
 pub mod edits;
 mod errors;
 pub mod events;
+pub mod feed;
 pub mod index;
 pub mod lease;
+pub mod lenient;
 pub mod names;
 pub mod overrides;
 pub mod oversell;
@@ -20,5 +22,5 @@ pub mod usage;
 pub mod watch;
 pub mod write;
 
-pub use clock::now;
+pub use clock::{ClockStepWatch, now};
 pub use errors::{describe, has_code};

@@ -101,7 +101,7 @@ pub struct PossibleNodes<'a> {
 impl<'a> PossibleNodes<'a> {
     pub fn of(index: &'a Index, spec: &'a core::PodSpec) -> Self {
         let nodes = index.nodes().iter().filter(|(name, node)| could_land(spec, name, &node.labels));
-        Self { nodes: nodes.map(|(_, node)| node).collect(), node_selector: spec.node_selector.as_ref() }
+        Self { nodes: nodes.map(|(_, node)| &**node).collect(), node_selector: spec.node_selector.as_ref() }
     }
 
     /// The one node of a Pod that has been scheduled.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tidemark_features::is_recent;
 use tidemark_policy::node::heat::{Gauge, Level, NodeHeat, Thresholds};
 use tidemark_policy::node::relief::SpareReason;
 use tidemark_policy::node::steering;
@@ -44,7 +45,7 @@ pub fn steered(heats: &BTreeMap<Name, NodeHeat>, index: &Index, node: &str, now:
         return None;
     }
     let limits = rules.limits();
-    let heat = heats.get(node).filter(|heat| now - heat.measured_at <= limits.stale_after)?;
+    let heat = heats.get(node).filter(|heat| is_recent(heat.measured_at, now, limits.stale_after))?;
     let placed = index.just_placed(node, heat.measured_at, &limits);
     Some(Steered {
         level: steering::level(heat.level, &heat.gauge, placed, &limits),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Client;
 use serde::Deserialize;
-use tidemark_features::{PerResource, usable};
+use tidemark_features::{PerResource, is_recent, usable};
 
 use crate::index::Namespace;
 use crate::slim::Phase;
@@ -36,7 +36,7 @@ impl Usage {
     fn fresh(list: MetricsList, now: i64) -> Self {
         let mut usage = Self::default();
         for pod in list.items {
-            let recent = pod.timestamp.is_some_and(|time| now - time.0.as_second() <= OLDEST_SECONDS);
+            let recent = pod.timestamp.is_some_and(|time| is_recent(time.0.as_second(), now, OLDEST_SECONDS));
             let containers: Option<PodUsage> =
                 pod.containers.into_iter().map(ContainerMetrics::parse).collect();
             if let Some(containers) = containers.filter(|containers| recent && !containers.is_empty()) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tidemark_plumbing::supervisor::while_waiting;
 use tidemark_state::decisions::{Decisions, PublishedDecision};
 use tidemark_state::sections::{NamespaceSection, SectionUpdate};
 
@@ -9,7 +10,7 @@ use crate::context::Context;
 
 pub(crate) async fn run(context: Context) {
     let mut plans = context.plan.subscribe();
-    while plans.changed().await.is_ok() {
+    while while_waiting(plans.changed()).await.is_ok() {
         let plan = plans.borrow_and_update().clone();
         if context.writable().is_none() {
             continue;

@@ -9,6 +9,7 @@ mod decisions;
 mod eligibility;
 #[cfg(test)]
 mod fixtures;
+mod health;
 mod metrics;
 mod nodes;
 mod operator;

@@ -30,6 +30,7 @@ pub struct Counters {
     pub wakes: Counter,
     pub usage_up: Gauge,
     pub replicas: Gauge,
+    pub backfilling: Gauge,
     pub alert_deliveries: Deliveries,
 }
 
@@ -54,15 +55,30 @@ pub struct Health {
 
 impl Collector for Health {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let Counters { quota_writes, failed_writes, rollbacks, wakes, usage_up, replicas, alert_deliveries } =
-            &self.counters;
+        let Counters {
+            quota_writes,
+            failed_writes,
+            rollbacks,
+            wakes,
+            usage_up,
+            replicas,
+            backfilling,
+            alert_deliveries,
+        } = &self.counters;
         let flag = |on: bool| ConstGauge::new(i64::from(on));
         let leads = self.leadership.term().is_some();
-        let (synced, paused, shortfall) = {
-            let index = self.index.read();
-            (flag(index.is_synced()), flag(index.is_paused()), index.shortfall())
-        };
-        let metrics: [(&str, &str, &dyn EncodeMetric); 9] = [
+        let index = self.index.copy();
+        let synced = flag(index.is_synced());
+        let paused = flag(index.is_paused());
+        let skipped = ConstGauge::new(index.skipped().len() as i64);
+        let shortfall = index.shortfall();
+        let metrics: [(&str, &str, &dyn EncodeMetric); 11] = [
+            ("tidemark_backfilling", "1 while history is still to be read from Prometheus", backfilling),
+            (
+                "tidemark_undecodable_objects",
+                "Objects that cannot be decoded, and are skipped; the log names them",
+                &skipped,
+            ),
             (
                 "tidemark_alert_deliveries",
                 "Attempts to send an alert: delivered, failed (to be tried again) or dropped.",
@@ -70,7 +86,7 @@ impl Collector for Health {
             ),
             ("tidemark_operator_leader", "Whether this replica holds the Lease", &flag(leads)),
             ("tidemark_operator_replicas", "The replicas that share the rate limit", replicas),
-            ("tidemark_index_synced", "Whether every watch has a complete list", &synced),
+            ("tidemark_index_synced", "Whether every watch is live, and has a complete list", &synced),
             ("tidemark_paused", "Whether enforcement is paused", &paused),
             ("tidemark_quota_writes", "ResourceQuotas made or changed", quota_writes),
             ("tidemark_quota_write_failures", "Writes of the quota controller that failed", failed_writes),

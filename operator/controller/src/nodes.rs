@@ -18,6 +18,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tidemark_cluster::usage;
+use tidemark_features::CLOCK_SKEW_SECONDS;
+use tidemark_plumbing::supervisor::{rest, while_waiting};
 use tidemark_proto::agent::agent_service_server::AgentServiceServer;
 use tidemark_state::Snapshot;
 use tidemark_state::nodes::PoolLearners;
@@ -64,12 +66,12 @@ pub async fn run(context: Context, shared: Arc<SharedNodeState>) {
                 if context.writable() == Some(term) {
                     round(&context, &shared, snapshot, &mut planner, &mut writer).await;
                 }
-                tokio::time::sleep(started.elapsed().clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+                rest(started.elapsed().clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
             }
             shared.orders.lock().clear();
             shared.metrics.show(None);
         }
-        tokio::time::sleep(LEADER_POLL).await;
+        rest(LEADER_POLL).await;
     }
 }
 
@@ -84,7 +86,7 @@ async fn round(
     let owed = shared.owed.lock().clone();
     let now = tidemark_cluster::now();
     let plan = tokio::task::block_in_place(|| {
-        let index = context.index.read();
+        let index = context.index.copy();
         let measurements = shared.measurements.lock().of_known_nodes(&index);
         planner.plan(&RoundInputs {
             index: &index,
@@ -116,17 +118,19 @@ pub async fn poll_metrics_api(context: Context, shared: Arc<SharedNodeState>) {
         if has_policies
             && context.writable().is_some()
             && let Ok(Ok(nodes)) =
-                tokio::time::timeout(METRICS_API_TIMEOUT, usage::of_nodes(&context.client)).await
+                while_waiting(tokio::time::timeout(METRICS_API_TIMEOUT, usage::of_nodes(&context.client)))
+                    .await
         {
             let now = tidemark_cluster::now();
-            let index = context.index.read();
+            let index = context.index.copy();
             let mut measurements = shared.measurements.lock();
-            for (node, at, used) in nodes {
+            // A time in the future says nothing of how old a measurement is.
+            for (node, at, used) in nodes.into_iter().filter(|(_, at, _)| *at <= now + CLOCK_SKEW_SECONDS) {
                 let measurement = NodeMeasurement { at: at.min(now), used, ..NodeMeasurement::default() };
                 measurements.record(&index, &node, measurement);
             }
         }
-        tokio::time::sleep(context.settings.sample_interval).await;
+        rest(context.settings.sample_interval).await;
     }
 }
 

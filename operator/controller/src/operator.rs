@@ -1,5 +1,6 @@
 //! Starts and stops the parts of the operator.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,14 +10,16 @@ use tidemark_cluster::index::Index;
 use tidemark_cluster::lease::Election;
 use tidemark_cluster::review::Reviewer;
 use tidemark_cluster::watch::SharedIndex;
+use tidemark_plumbing::supervisor::{TaskTrouble, while_waiting};
 use tidemark_predictor::Service;
 use tidemark_proto::agent::agent_service_server::AgentServiceServer;
 use tidemark_state::ReplicaRole;
 use tokio::sync::watch;
-use tokio::task::{JoinError, JoinSet};
+use tokio::task::JoinSet;
 
 use crate::alerts::{self, AlertSender};
 use crate::context::{Context, Settings};
+use crate::health::ReplicaHealth;
 use crate::metrics::{Counters, Health, Tenants};
 use crate::nodes::{self, AgentReports, SharedNodeState};
 use crate::replicas::{self, ReplicaSecret};
@@ -27,12 +30,8 @@ use crate::{decisions, peaks, policies, quota, sampler, savings};
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
-pub enum OperatorError {
-    #[error("a part of the operator failed: {0}")]
-    TaskFailed(JoinError),
-    #[error("a part of the operator stopped")]
-    TaskEnded,
-}
+#[error("{0}")]
+pub struct OperatorError(TaskTrouble);
 
 pub struct Operator {
     context: Context,
@@ -63,7 +62,7 @@ impl Operator {
         source: Source,
         address: &str,
     ) -> Self {
-        service.set_ready(false);
+        service.set_not_ready(Some("starting"));
         service.state.set_role(ReplicaRole::Follower { address: None });
         let identity = identity();
         let index = SharedIndex::new(Index::new(&settings.namespace));
@@ -79,9 +78,9 @@ impl Operator {
         service.metrics.register(Box::new(nodes.metrics.clone()));
         service.metrics.register_tenant_metrics(Box::new(Tenants(index.clone())));
 
-        let tasks = index.watch_all(&client);
+        let tasks = tidemark_cluster::feed::watch_all(&index, &client, service.state.supervisor());
         let context = Context {
-            events: EventWriter::spawn(client.clone(), &identity),
+            events: EventWriter::spawn(client.clone(), &identity, service.state.supervisor()),
             client,
             settings: Arc::new(settings),
             identity: identity.into(),
@@ -110,43 +109,50 @@ impl Operator {
     /// Keeps a receiver told of the alerts. One resolves after `resolve_after` seconds without a repeat.
     pub fn send_alerts(&mut self, mut sender: AlertSender, resolve_after: i64) {
         sender.count_in(&self.context.counters.alert_deliveries);
-        self.spawn(alerts::dispatch::run(self.context.clone(), sender, resolve_after));
+        let name = format!("alerts to {}", sender.receiver().name);
+        self.spawn(&name, alerts::dispatch::run(self.context.clone(), sender, resolve_after));
     }
 
-    /// Adds a task that lasts as long as the operator. If it ends or panics, the operator fails.
-    pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(task);
+    /// Adds a task that lasts as long as the operator. If it ends or panics, the operator fails. It must
+    /// keep its heartbeat going, or the probes fail and the Lease is given up.
+    pub fn spawn(&mut self, name: &str, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.context.state.supervisor().supervise(name, task));
     }
 
     /// Works until `stop`, and then hands the Lease over.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), OperatorError> {
         let context = self.context.clone();
-        self.spawn(replicas::pass_on_role(context.clone()));
-        self.spawn(replicas::count(context.clone()));
-        self.spawn(sampler::run(context.clone(), self.source.clone(), self.nodes.clone(), self.installed));
-        self.spawn(quota::run(context.clone()));
-        self.spawn(decisions::run(context.clone()));
-        self.spawn(policies::run(context.clone()));
-        self.spawn(peaks::run(context.clone()));
-        self.spawn(savings::run(context.clone()));
-        self.spawn(nodes::run(context.clone(), self.nodes.clone()));
-        self.spawn(nodes::poll_metrics_api(context.clone(), self.nodes.clone()));
-        self.spawn(nodes::resize::run(context.clone(), self.nodes.clone()));
+        self.spawn("role", replicas::pass_on_role(context.clone()));
+        self.spawn("replica count", replicas::count(context.clone()));
+        self.spawn(
+            "sampler",
+            sampler::run(context.clone(), self.source.clone(), self.nodes.clone(), self.installed),
+        );
+        self.spawn("quota planner", quota::run(context.clone()));
+        self.spawn("decisions", decisions::run(context.clone()));
+        self.spawn("policy status", policies::run(context.clone()));
+        self.spawn("peaks", peaks::run(context.clone()));
+        self.spawn("savings", savings::run(context.clone()));
+        self.spawn("node planner", nodes::run(context.clone(), self.nodes.clone()));
+        self.spawn("node metrics", nodes::poll_metrics_api(context.clone(), self.nodes.clone()));
+        self.spawn("resizer", nodes::resize::run(context.clone(), self.nodes.clone()));
 
-        let campaign = async {
-            // A replica that cannot read the cluster must not take the Lease from one that can.
-            context.index.loaded().await;
+        let supervisor = context.state.supervisor();
+        let campaign = supervisor.supervise("election", async {
+            while_waiting(context.index.loaded()).await;
             tracing::info!("read the cluster: {} namespaces", context.index.read().namespaces().len());
-            context.service.set_ready(true);
-            self.election.run(|| context.state.has_synced()).await
-        };
-        let outcome = tokio::select! {
-            never = campaign => match never {},
-            ended = self.tasks.join_next() => match ended {
-                Some(Err(error)) => Err(OperatorError::TaskFailed(error)),
-                _ => Err(OperatorError::TaskEnded),
-            },
-            () = stop => Ok(()),
+            let mut health = ReplicaHealth::new(context.clone());
+            self.election.run(|| health.assess()).await
+        });
+        let outcome = {
+            let campaign = pin!(campaign);
+            let outcome = tokio::select! {
+                never = campaign => match never {},
+                trouble = supervisor.until_one_ends() => Err(OperatorError(trouble)),
+                () = stop => Ok(()),
+            };
+            supervisor.begin_stopping();
+            outcome
         };
         self.tasks.shutdown().await;
         let handover = async { tokio::try_join!(self.election.resign(), replicas::leave(&context)) };

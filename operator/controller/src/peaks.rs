@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tidemark_cluster::oversell;
 use tidemark_cluster::watch::SharedIndex;
+use tidemark_plumbing::supervisor::while_waiting;
 use tidemark_policy::peaks::Peaks;
 use tidemark_state::Snapshot;
 use tidemark_state::sections::{NamespaceSection, SectionUpdate};
@@ -32,7 +33,7 @@ fn updates(index: &SharedIndex, snapshot: &Snapshot, measurement: &Measurement) 
 
 pub(crate) async fn run(context: Context) {
     let mut usage = context.usage.subscribe();
-    while usage.changed().await.is_ok() {
+    while while_waiting(usage.changed()).await.is_ok() {
         let Some(measurement) = usage.borrow_and_update().clone() else { continue };
         let snapshot = context.state.snapshot();
         let updates = tokio::task::block_in_place(|| updates(&context.index, &snapshot, &measurement));

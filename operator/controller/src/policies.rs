@@ -10,6 +10,7 @@ use tidemark_cluster::crd::{Condition, Mode, QuotaPolicy, QuotaPolicyStatus};
 use tidemark_cluster::names::TIDEMARK;
 use tidemark_cluster::slim::{Name, Policy};
 use tidemark_cluster::watch::SharedIndex;
+use tidemark_plumbing::supervisor::rest;
 
 use crate::context::Context;
 
@@ -63,7 +64,7 @@ pub(crate) async fn run(context: Context) {
                     json!({"apiVersion": "tidemark.io/v1alpha1", "kind": "QuotaPolicy", "status": status}),
                 );
                 if let Ok(Err(error)) =
-                    context.leadership.fenced(term, api.patch_status(&name, &parameters, &patch)).await
+                    context.leadership.write(term, api.patch_status(&name, &parameters, &patch)).await
                 {
                     tracing::warn!(
                         "writing the status of the QuotaPolicy {name}: {}",
@@ -72,6 +73,6 @@ pub(crate) async fn run(context: Context) {
                 }
             }
         }
-        tokio::time::sleep(INTERVAL).await;
+        rest(INTERVAL).await;
     }
 }

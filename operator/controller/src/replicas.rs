@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 use tidemark_cluster::lease::Role;
 use tidemark_cluster::names::{MANAGED_BY, REPLICAS, TIDEMARK};
 use tidemark_cluster::{describe, has_code};
+use tidemark_plumbing::supervisor::{rest, while_waiting};
 use tidemark_state::{ReplicaCredentials, ReplicaRole};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use crate::context::Context;
 use tidemark_cluster::overrides::Signer;
@@ -113,7 +114,7 @@ pub(crate) async fn pass_on_role(context: Context) {
             context.state.set_role(role);
         }
         // A tenure can also run out between two rounds of the election.
-        timeout(Duration::from_secs(1), leadership.changed()).await.ok();
+        while_waiting(timeout(Duration::from_secs(1), leadership.changed())).await.ok();
     }
 }
 
@@ -167,7 +168,7 @@ pub(crate) async fn count(context: Context) {
                 result => result,
             }
         };
-        match timeout(patience, round).await {
+        match while_waiting(timeout(patience, round)).await {
             Ok(Ok(lease)) => {
                 let replicas;
                 (replicas, silent) = presences.count(lease.annotations(), patience, Instant::now());
@@ -177,7 +178,7 @@ pub(crate) async fn count(context: Context) {
             Ok(Err(error)) => tracing::warn!("counting the replicas: {}", describe(&error)),
             Err(_) => tracing::warn!("counting the replicas: the API server did not answer in time"),
         }
-        sleep(patience / 5).await;
+        rest(patience / 5).await;
     }
 }
 

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use tidemark_cluster::slim::Name;
 use tidemark_features::{PerResource, Signal};
+use tidemark_plumbing::supervisor::{rest, while_waiting};
 use tidemark_state::{Identity, Sample, StateError};
-use tokio::time::{Instant, sleep};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
 
-use crate::backfill::{Backfill, BackfillError};
+use crate::backfill;
 use crate::context::Context;
 use crate::eligibility::Split;
 use crate::nodes::SharedNodeState;
@@ -23,7 +25,9 @@ struct Sampler {
     context: Context,
     source: Source,
     nodes: Arc<SharedNodeState>,
-    backfill: Backfill,
+    /// The backfill of this term. It is started once the namespaces are known, and ends with the sampler.
+    backfill: Option<JoinSet<()>>,
+    installed: i64,
     identified: HashMap<Name, Identity>,
     due: Instant,
     /// What the log last said of the source.
@@ -41,7 +45,8 @@ pub(crate) async fn run(context: Context, source: Source, nodes: Arc<SharedNodeS
                 context: context.clone(),
                 source: source.clone(),
                 nodes: nodes.clone(),
-                backfill: Backfill::new(installed),
+                backfill: None,
+                installed,
                 identified: HashMap::new(),
                 due: Instant::now(),
                 reported: None,
@@ -56,27 +61,23 @@ pub(crate) async fn run(context: Context, source: Source, nodes: Arc<SharedNodeS
                 {
                     tracing::warn!("learning from the cluster: {error}");
                 }
-                sleep(TICK).await;
+                rest(TICK).await;
             }
             context.usage.send_replace(None);
+            context.counters.backfilling.set(0);
         }
-        sleep(TICK / 5).await;
+        rest(TICK / 5).await;
     }
 }
 
 impl Sampler {
-    async fn round(&mut self) -> Result<(), BackfillError> {
+    async fn round(&mut self) -> Result<(), StateError> {
         let mut names = self.identify().await?;
+        self.keep_backfilling().await?;
         let mut measurement = None;
         if self.due <= Instant::now() {
             self.due = Instant::now() + self.context.settings.sample_interval;
-            let mut main = self.measure().await;
-            if let (Source::Prometheus(server), Some(_)) = (&self.source, &main)
-                && self.backfill.is_pending()
-            {
-                self.backfill.run(&self.context, server, &self.identified).await?;
-                main = self.measure().await;
-            }
+            let main = while_waiting(self.measure()).await;
             let now = tidemark_cluster::now();
             let of_agents = self.nodes.measurements.lock().pod_usage(now);
             measurement = main.into_iter().chain(of_agents).reduce(Measurement::filled).map(Arc::new);
@@ -90,6 +91,21 @@ impl Sampler {
         if !samples.is_empty() {
             self.context.state.observe(samples).await?;
         }
+        Ok(())
+    }
+
+    async fn keep_backfilling(&mut self) -> Result<(), StateError> {
+        let Source::Prometheus(server) = &self.source else { return Ok(()) };
+        if let Some(task) = &mut self.backfill {
+            if let Some(Err(failure)) = task.try_join_next() {
+                std::panic::resume_unwind(failure.into_panic());
+            }
+            return Ok(());
+        }
+        // The fork is taken before this term's first sample, which would close the gap that is to be filled.
+        let fork = self.context.state.fork().await?;
+        let task = backfill::run(self.context.clone(), (**server).clone(), fork, self.installed);
+        self.backfill.insert(JoinSet::new()).spawn(task);
         Ok(())
     }
 

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use tidemark_cluster::index::Index;
 use tidemark_features::PerResource;
+use tidemark_plumbing::supervisor::while_waiting;
 use tidemark_state::savings::{ResourceHours, Savings, day};
 use tidemark_state::sections::SectionUpdate;
 
@@ -39,7 +40,7 @@ pub(crate) async fn run(context: Context) {
     let mut usage = context.usage.subscribe();
     // The term and the time in which the savings were last brought up to date.
     let mut last: Option<(u64, Instant)> = None;
-    while usage.changed().await.is_ok() {
+    while while_waiting(usage.changed()).await.is_ok() {
         let measurement = usage.borrow_and_update().clone();
         let plan = context.plan.borrow().clone();
         let Some(term) = context.writable() else { continue };

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tidemark_features::{GIB, MIB, Resource};
+use tidemark_features::{GIB, MIB, Resource, is_recent};
 
 use super::{Load, scaled};
 
@@ -148,9 +148,9 @@ pub struct HeatTracker {
 }
 
 impl HeatTracker {
-    /// A measurement older than the last one is ignored.
+    /// A measurement older than the last one is ignored, unless the clock has stepped back.
     pub fn observe(&mut self, at: i64, gauge: &Gauge, thresholds: &Thresholds) {
-        if self.measured_at > Some(at) {
+        if self.measured_at > Some(at) && self.is_fresh(at, thresholds) {
             return;
         }
         // Nobody knows what happened during a gap, so it does not count as time above the mark.
@@ -166,7 +166,7 @@ impl HeatTracker {
     }
 
     fn is_fresh(&self, now: i64, thresholds: &Thresholds) -> bool {
-        self.measured_at.is_some_and(|at| now - at <= thresholds.stale_after)
+        self.measured_at.is_some_and(|at| is_recent(at, now, thresholds.stale_after))
     }
 
     pub fn level(&self, now: i64, thresholds: &Thresholds) -> Level {

@@ -159,6 +159,9 @@ impl EvictionLedger {
             if node.enforced != eviction.enforced {
                 return false;
             }
+            // After the clock has stepped back, holds and cooldowns start from now.
+            eviction.at = eviction.at.min(now);
+            eviction.seen = eviction.seen.min(now);
             if still_there(position, &eviction.uid) {
                 eviction.seen = now;
             }

@@ -121,6 +121,16 @@ impl Engine {
         self.tenants.insert(tenant.name().clone(), Arc::new(tenant));
     }
 
+    /// Takes what namespaces share from a copy of this engine that has the same models, and has learned more.
+    pub fn take_shared_models_of(&mut self, other: &Self) {
+        self.shared = SharedModels {
+            settings: self.shared.settings,
+            round: self.shared.round.max(other.shared.round),
+            now: self.shared.now.max(other.shared.now),
+            ..other.shared.clone()
+        };
+    }
+
     pub fn shared(&self) -> &SharedModels {
         &self.shared
     }

@@ -116,19 +116,15 @@ async fn metrics(State(service): State<Service>, sender: RequestSender) -> Respo
     }
 }
 
-fn probe(trouble: Option<&str>) -> (StatusCode, String) {
+fn probe(trouble: Option<String>) -> (StatusCode, String) {
     (
         if trouble.is_some() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK },
-        format!("{}\n", trouble.unwrap_or("ok")),
+        format!("{}\n", trouble.as_deref().unwrap_or("ok")),
     )
 }
 
 pub fn router(service: &Service) -> Router {
     let (post, any) = (MethodFilter::POST, MethodFilter::POST.or(MethodFilter::GET));
-    let dead = |service: &Service| {
-        (service.state.has_learner_stopped() && !service.stopping.is_cancelled())
-            .then_some("the learner has stopped")
-    };
     Router::new()
         .route(
             "/v1/predict",
@@ -245,7 +241,7 @@ pub fn router(service: &Service) -> Router {
         .route("/", get(super::status::overview))
         .route("/namespaces/{name}", get(super::status::namespace))
         .route("/metrics", get(metrics))
-        .route("/healthz", get(move |State(service): State<Service>| async move { probe(dead(&service)) }))
+        .route("/healthz", get(|State(service): State<Service>| async move { probe(service.why_not_alive()) }))
         .route("/readyz", get(|State(service): State<Service>| async move { probe(service.why_not_ready()) }))
         .fallback(|| async {
             http_error(Status::not_found("there is no such route; forecasts are at POST /v1/predict"))

@@ -107,6 +107,11 @@ impl ChartHistory {
         }
     }
 
+    /// Takes the figures of another chart, and keeps its own decisions.
+    pub(crate) fn take_hours_of(&mut self, other: &Self) {
+        *self = Self { decisions: std::mem::take(&mut self.decisions), ..other.clone() };
+    }
+
     /// Whether a decision differs enough from the last one to be kept.
     pub(crate) fn is_notable(&self, quota: f64, ratio: f64) -> bool {
         self.decisions

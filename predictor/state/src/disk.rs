@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use tidemark_plumbing::supervisor::Heartbeat;
 use tidemark_storage::records::{History, Section, names};
 use tidemark_storage::{Store, StoreError, Versioned};
 
@@ -111,11 +112,12 @@ impl DiskWriter {
 }
 
 /// Runs until the learner has gone.
-pub fn run(shared: Arc<SharedState>, store: Store, jobs: Receiver<SaveJob>) {
+pub fn run(shared: Arc<SharedState>, store: Store, jobs: Receiver<SaveJob>, heartbeat: Heartbeat) {
     let mut disk = DiskWriter { shared, store, journal: HistoryJournal::default() };
     let mut unsaved_state = None;
     let mut failed_at: Option<Instant> = None;
     loop {
+        heartbeat.beat();
         let mut reply = None;
         match jobs.recv_timeout(AUDIT_DELAY) {
             Ok(job) => {

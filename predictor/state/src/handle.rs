@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use tidemark_engine::Change;
 use tidemark_features::Slot;
 use tidemark_history::History;
+use tidemark_plumbing::supervisor::{Supervisor, while_waiting};
 use tidemark_storage::StoreError;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -18,6 +19,7 @@ use crate::clock::wall_millis;
 use crate::command::{Command, CommandOutcome, Identity, Observed, Sample};
 use crate::disk;
 use crate::error::StateError;
+use crate::fork::StateFork;
 use crate::job::LearnerJob;
 use crate::leader_link::LeaderLink;
 use crate::learner::{self, Learner};
@@ -31,6 +33,7 @@ use crate::state::LearnedState;
 const QUEUE: usize = 64;
 const REPLAY_ROWS: usize = 4096;
 const AUDIT_BATCH: usize = 256;
+const FORWARD_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a follower waits to see the effect of a command that its leader has carried out.
 const ECHO_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -50,6 +53,7 @@ pub struct StateHandle {
     pub(crate) leader: Arc<ArcSwapOption<LeaderLink>>,
     /// Whether this replica has led, or has followed a leader.
     pub(crate) has_synced: Arc<AtomicBool>,
+    leader_lost_at: Arc<Mutex<Instant>>,
     jobs: mpsc::Sender<LearnerJob>,
     unshared_audit_entries: mpsc::Sender<Arc<AuditEntry>>,
     threads: Arc<Mutex<Vec<JoinHandle<()>>>>,
@@ -67,6 +71,7 @@ impl StateHandle {
             is_saving: Default::default(),
         });
         let mut state = LearnedState::new(shared.config.settings, wall_millis());
+        let supervisor = shared.config.supervisor.clone();
         let mut threads = Vec::new();
         let mut to_disk = None;
         if let Some(data) = &shared.config.data {
@@ -74,15 +79,20 @@ impl StateHandle {
             state = stored_state.unwrap_or(state);
             let (sender, save_jobs) = std::sync::mpsc::channel();
             let shared = shared.clone();
-            threads.push(std::thread::spawn(move || disk::run(shared, store, save_jobs)));
+            let heartbeat = supervisor.heartbeat("disk");
+            threads.push(std::thread::spawn(move || disk::run(shared, store, save_jobs, heartbeat)));
             to_disk = Some(sender);
         }
         state.engine.configure(shared.config.settings);
 
         let (jobs, waiting_jobs) = mpsc::channel(QUEUE);
         let learner = Learner::new(shared.clone(), state, to_disk);
-        threads.push(std::thread::spawn(move || learner.run(waiting_jobs)));
-        tokio::spawn(learner::tick(jobs.clone(), shared.config.checkpoint_interval));
+        let heartbeat = supervisor.heartbeat("learner");
+        threads.push(std::thread::spawn(move || learner.run(waiting_jobs, heartbeat)));
+        tokio::spawn(
+            supervisor
+                .supervise("learner clock", learner::tick(jobs.clone(), shared.config.checkpoint_interval)),
+        );
 
         let (unshared_audit_entries, waiting_entries) = mpsc::channel(MAX_ENTRIES);
         let handle = Self {
@@ -90,16 +100,20 @@ impl StateHandle {
             role: watch::Sender::new(ReplicaRole::Leader),
             leader: Arc::default(),
             has_synced: Arc::default(),
+            leader_lost_at: Arc::new(Mutex::new(Instant::now())),
             jobs,
             unshared_audit_entries,
             threads: Arc::new(Mutex::new(threads)),
         };
-        tokio::spawn(handle.clone().share_audit_entries(waiting_entries));
+        tokio::spawn(
+            supervisor.supervise("audit sharing", handle.clone().share_audit_entries(waiting_entries)),
+        );
         Ok(handle)
     }
 
     /// Writes the last checkpoint, and closes the store.
     pub async fn stop(&self) -> Result<(), StoreError> {
+        self.supervisor().begin_stopping();
         let saved = match self.ask(LearnerJob::Save).await {
             Ok(saved) => saved.map(drop),
             // There is no disk, or the learner has stopped already.
@@ -215,6 +229,9 @@ impl StateHandle {
 
     pub fn set_role(&self, role: ReplicaRole) {
         let leads = role == ReplicaRole::Leader;
+        if self.is_leader() {
+            *self.leader_lost_at.lock() = Instant::now();
+        }
         let has_changed = self.role.send_if_modified(|old| std::mem::replace(old, role.clone()) != role);
         if leads {
             self.has_synced.store(true, Ordering::SeqCst);
@@ -236,12 +253,42 @@ impl StateHandle {
         self.has_synced.load(Ordering::SeqCst)
     }
 
-    pub fn has_learner_stopped(&self) -> bool {
-        self.jobs.is_closed()
+    /// For how long this replica has neither led nor followed a leader.
+    pub fn time_without_leader(&self) -> Duration {
+        if self.is_leader() || self.leader.load().is_some() {
+            Duration::ZERO
+        } else {
+            self.leader_lost_at.lock().elapsed()
+        }
+    }
+
+    pub(crate) fn forget_leader(&self) -> bool {
+        let had_leader = self.leader.swap(None).is_some();
+        if had_leader {
+            *self.leader_lost_at.lock() = Instant::now();
+        }
+        had_leader
+    }
+
+    pub fn supervisor(&self) -> &Supervisor {
+        &self.shared.config.supervisor
+    }
+
+    /// A copy of the state, which can learn an older history than the state itself.
+    pub async fn fork(&self) -> Result<StateFork, StateError> {
+        self.ask(LearnerJob::Fork).await
+    }
+
+    /// On the leader, takes over what a fork has learned. Returns the number of slots.
+    pub async fn merge(&self, fork: StateFork) -> Result<u32, StateError> {
+        if !self.is_leader() {
+            return Err(StateError::NotLeading);
+        }
+        self.ask(|reply| LearnerJob::Merge(Box::new(fork), reply)).await?
     }
 
     pub(crate) async fn send(&self, job: LearnerJob) -> Result<(), StateError> {
-        self.jobs.send(job).await.map_err(|_| StateError::Stopping)
+        while_waiting(self.jobs.send(job)).await.map_err(|_| StateError::Stopping)
     }
 
     pub(crate) async fn ask<T>(
@@ -250,7 +297,8 @@ impl StateHandle {
     ) -> Result<T, StateError> {
         let (reply, answer) = oneshot::channel();
         self.send(job(reply)).await?;
-        answer.await.map_err(|_| StateError::Stopping)
+        // The learner has a heartbeat of its own.
+        while_waiting(answer).await.map_err(|_| StateError::Stopping)
     }
 
     /// Has the leader carry out a command. On return, this replica's snapshot holds its effect.
@@ -259,8 +307,9 @@ impl StateHandle {
             return self.ask(|reply| LearnerJob::Apply(Arc::new(command), Some(reply))).await;
         }
         let leader = self.leader.load_full().ok_or(StateError::NoLeader)?;
-        let outcome =
-            leader.forward(&command).await.map_err(|error| StateError::LeaderFailed(error.to_string()))?;
+        let answer = tokio::time::timeout(FORWARD_TIMEOUT, leader.forward(&command)).await;
+        let answer = answer.map_err(|_| StateError::LeaderFailed("no answer in time".into()))?;
+        let outcome = answer.map_err(|error| StateError::LeaderFailed(error.to_string()))?;
         if !matches!(command, Command::Replay { last: false, .. }) {
             let mut snapshots = self.subscribe();
             let caught_up = snapshots.wait_for(|snapshot| snapshot.sequence >= outcome.sequence);
@@ -272,8 +321,8 @@ impl StateHandle {
     /// What fails to get through is not lost: replicas exchange their whole logs when they meet.
     async fn share_audit_entries(self, mut entries: mpsc::Receiver<Arc<AuditEntry>>) {
         let mut batch = Vec::new();
-        while entries.recv_many(&mut batch, AUDIT_BATCH).await > 0 {
-            self.submit(Command::Audit(std::mem::take(&mut batch))).await.ok();
+        while while_waiting(entries.recv_many(&mut batch, AUDIT_BATCH)).await > 0 {
+            while_waiting(self.submit(Command::Audit(std::mem::take(&mut batch)))).await.ok();
         }
     }
 }

@@ -6,6 +6,8 @@ use tidemark_storage::{Reader, StoreError};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::command::{Command, CommandOutcome};
+use crate::error::StateError;
+use crate::fork::StateFork;
 use crate::journal::HistoryJournal;
 use crate::state::LearnedState;
 
@@ -37,6 +39,9 @@ pub enum LearnerJob {
     /// Sends a follower the state, and from then on every command.
     AddFollower(mpsc::Sender<Replicated>),
     Copy(oneshot::Sender<LearnedState>),
+    Fork(oneshot::Sender<StateFork>),
+    /// The reply is the number of slots that the fork had learned.
+    Merge(Box<StateFork>, oneshot::Sender<Result<u32, StateError>>),
     /// Writes a checkpoint now. The sender is dropped if there is no disk.
     Save(oneshot::Sender<Saved>),
     /// Writes a checkpoint if it is time.

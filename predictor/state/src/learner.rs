@@ -6,9 +6,12 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc as blocking;
 use std::time::{Duration, Instant};
 
+use tidemark_plumbing::supervisor::{BEAT_INTERVAL, Heartbeat, rest, while_waiting};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::command::{Command, CommandOutcome};
+use crate::error::StateError;
+use crate::fork::StateFork;
 use crate::job::{LearnerJob, Replicated, SaveJob, Saved};
 use crate::shared::SharedState;
 use crate::state::{LearnedState, StateChanges};
@@ -60,11 +63,12 @@ impl Learner {
         learner
     }
 
-    pub fn run(mut self, mut jobs: mpsc::Receiver<LearnerJob>) {
+    pub fn run(mut self, mut jobs: mpsc::Receiver<LearnerJob>, heartbeat: Heartbeat) {
         let mut batch = Vec::new();
         while jobs.blocking_recv_many(&mut batch, BATCH) > 0 {
             self.is_replaying = false;
             for job in batch.drain(..) {
+                heartbeat.beat();
                 if self.take(job).is_break() {
                     return;
                 }
@@ -109,6 +113,12 @@ impl Learner {
             }
             LearnerJob::Copy(reply) => {
                 reply.send(self.state.clone()).ok();
+            }
+            LearnerJob::Fork(reply) => {
+                reply.send(StateFork::new(self.state.clone(), self.disk.is_some(), self.replacements)).ok();
+            }
+            LearnerJob::Merge(fork, reply) => {
+                reply.send(self.merge(*fork)).ok();
             }
             LearnerJob::Save(reply) => self.save(Some(reply)),
             LearnerJob::Tick => {}
@@ -163,6 +173,16 @@ impl Learner {
         self.saved_at = None;
     }
 
+    fn merge(&mut self, fork: StateFork) -> Result<u32, StateError> {
+        let slots = fork.merge_into(&mut self.state, &mut self.changes, self.replacements)?;
+        self.shared.metrics.accepted_samples.inc_by(slots.into());
+        self.publish();
+        self.replicate(&Replicated::State(Box::new(self.state.clone())));
+        self.is_unsaved = true;
+        self.saved_at = None;
+        Ok(slots)
+    }
+
     fn report_unreadable_sections(&self) {
         let counts = checkpoint::count_unreadable(&self.state);
         let total = counts.values().sum::<usize>() as i64;
@@ -212,9 +232,9 @@ impl Learner {
     }
 }
 
-/// Wakes the learner often enough that a checkpoint is never much later than its interval.
+/// Wakes the learner often enough that it beats, and that a checkpoint is never much later than its interval.
 pub async fn tick(jobs: mpsc::Sender<LearnerJob>, interval: Duration) {
-    while jobs.send(LearnerJob::Tick).await.is_ok() {
-        tokio::time::sleep((interval / 20).clamp(Duration::from_millis(5), Duration::from_secs(1))).await;
+    while while_waiting(jobs.send(LearnerJob::Tick)).await.is_ok() {
+        rest((interval / 20).clamp(Duration::from_millis(5), BEAT_INTERVAL)).await;
     }
 }

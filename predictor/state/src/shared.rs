@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use tidemark_engine::Settings;
+use tidemark_plumbing::supervisor::Supervisor;
 use tokio::sync::watch;
 
 use crate::audit::AuditLog;
@@ -25,6 +26,8 @@ pub struct StateConfig {
     pub checkpoint_interval: Duration,
     /// Whether "now" is the wall clock. Otherwise it is the newest sample.
     pub live: bool,
+    /// Watches the state's threads and tasks, and those of the rest of the process.
+    pub supervisor: Supervisor,
 }
 
 impl Default for StateConfig {
@@ -34,6 +37,7 @@ impl Default for StateConfig {
             data: None,
             checkpoint_interval: DEFAULT_CHECKPOINT_INTERVAL,
             live: false,
+            supervisor: Supervisor::default(),
         }
     }
 }

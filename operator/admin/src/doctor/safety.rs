@@ -1,5 +1,7 @@
 //! What could go wrong once Tidemark enforces.
 
+use std::sync::Arc;
+
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::{Client, ResourceExt};
@@ -38,7 +40,7 @@ pub async fn eviction_thresholds(client: &Client, index: &Index) -> anyhow::Resu
         .node_policies()
         .values()
         .any(|it| it.spec.oversell.enabled && it.ratio_cap(Resource::Memory) > 1.0);
-    let low = async |(name, node): (&Name, &Node)| {
+    let low = async |(name, node): (&Name, &Arc<Node>)| {
         let request = http::Request::get(format!("/api/v1/nodes/{name}/proxy/configz")).body(Vec::new())?;
         let config: Value = client
             .request(request)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::slim::{Name, Phase, Pod, Shape};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct BoundPod {
     /// A hash of the Pod's namespace and name.
     key_hash: u64,
@@ -14,12 +14,12 @@ pub(super) struct BoundPod {
     pub shape: Arc<Shape>,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct PodsByNode(HashMap<Name, Vec<BoundPod>>);
+#[derive(Clone, Debug, Default)]
+pub(super) struct PodsByNode(HashMap<Name, Arc<Vec<BoundPod>>>);
 
 impl PodsByNode {
     pub fn on(&self, node: &str) -> &[BoundPod] {
-        self.0.get(node).map_or(&[], Vec::as_slice)
+        self.0.get(node).map_or(&[], |pods| pods.as_slice())
     }
 
     /// Takes a Pod off its `old_node`, and puts it on the node that it has now, if it has one.
@@ -28,7 +28,7 @@ impl PodsByNode {
         if let Some(node) = old_node
             && let Some(pods) = self.0.get_mut(node)
         {
-            pods.retain(|bound| bound.key_hash != key_hash);
+            Arc::make_mut(pods).retain(|bound| bound.key_hash != key_hash);
             if pods.is_empty() {
                 self.0.remove(node);
             }
@@ -37,7 +37,7 @@ impl PodsByNode {
             && let Some(node) = &pod.node
         {
             let bound = BoundPod { key_hash, bound_at: pod.bound_at, shape: pod.shape.clone() };
-            self.0.entry(node.clone()).or_default().push(bound);
+            Arc::make_mut(self.0.entry(node.clone()).or_default()).push(bound);
         }
     }
 }

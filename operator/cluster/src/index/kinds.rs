@@ -7,14 +7,19 @@ use std::sync::Arc;
 use k8s_openapi::api::{
     apps::v1 as apps, autoscaling::v2 as autoscaling, batch::v1 as batch, core::v1 as core,
 };
-use kube::runtime::watcher::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use super::activity::Activity;
 use super::namespace::Forecast;
-use super::store::{Index, WatchProgress};
+use super::store::{Index, ObjectKey, WatchProgress};
 use crate::crd::{NodePolicy, QuotaForecast, QuotaPolicy};
-use crate::slim::{Hpa, Kind, Name, NamespaceMeta, Pod, RefusalEvent, VerticalPodAutoscaler, Workload};
+use crate::lenient::UndecodedObject;
+use crate::slim::{
+    Hpa, Kind, Name, NamespaceMeta, NodeRules, Pod, Policy, RefusalEvent, VerticalPodAutoscaler, Workload,
+};
 
 /// A kind that the index keeps. A key is a namespace, empty for a cluster-wide kind, and a name.
 pub trait Indexed: Resource<DynamicType = ()> {
@@ -22,57 +27,126 @@ pub trait Indexed: Resource<DynamicType = ()> {
     fn set(index: &mut Index, key: (&str, &str), object: Option<&Self>, now: i64);
 
     fn keys(index: &Index) -> impl Iterator<Item = (&str, &str)>;
+
+    /// Stores something in place of an object that cannot be decoded, if its absence would do harm.
+    fn stand_in(_index: &mut Index, _object: &UndecodedObject) {}
 }
 
-fn key<K: Indexed>(object: &K) -> (&str, &str) {
-    let meta = object.meta();
+fn key(meta: &ObjectMeta) -> (&str, &str) {
     (meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+}
+
+fn object_key<K: Indexed>((namespace, name): (&str, &str)) -> ObjectKey {
+    ObjectKey { namespace: namespace.into(), kind: K::kind(&()).into_owned(), name: name.into() }
 }
 
 impl Index {
     /// Adds or replaces an object. `now` is in Unix seconds.
     pub fn apply<K: Indexed>(&mut self, object: &K, now: i64) {
-        K::set(self, key(object), Some(object), now);
+        let key = key(object.meta());
+        self.mark_seen::<K>(key);
+        self.stop_skipping::<K>(key);
+        K::set(self, key, Some(object), now);
     }
 
     pub fn delete<K: Indexed>(&mut self, object: &K, now: i64) {
-        K::set(self, key(object), None, now);
+        self.remove::<K>(object.meta(), now);
     }
 
-    /// Makes the index wait for a list of this kind before it counts as loaded.
+    pub fn remove<K: Indexed>(&mut self, meta: &ObjectMeta, now: i64) {
+        self.stop_skipping::<K>(key(meta));
+        K::set(self, key(meta), None, now);
+    }
+
+    /// Notes an object that cannot be decoded, and returns whether that is news. If an earlier version
+    /// of it could be, that one stays.
+    pub fn skip<K: Indexed>(&mut self, object: &UndecodedObject) -> bool {
+        let key = key(&object.meta);
+        self.mark_seen::<K>(key);
+        K::stand_in(self, object);
+        self.revision += 1;
+        self.skipped.insert(object_key::<K>(key), object.error.clone()).is_none()
+    }
+
+    fn stop_skipping<K: Indexed>(&mut self, key: (&str, &str)) {
+        if !self.skipped.is_empty() && self.skipped.remove(&object_key::<K>(key)).is_some() {
+            self.revision += 1;
+        }
+    }
+
+    fn mark_seen<K: Indexed>(&mut self, key: (&str, &str)) {
+        if let Some(seen) = self.seen_in_list.get_mut(&*K::kind(&())) {
+            seen.insert(self.hasher.hash_one(key));
+        }
+    }
+
+    /// Makes the index wait for a list of this kind before it counts as loaded, and for a live watch
+    /// before it counts as synced.
     pub fn expect<K: Indexed>(&mut self) {
-        self.progress_of::<K>();
+        self.progress.entry(K::kind(&()).into_owned()).or_default();
     }
 
-    fn progress_of<K: Indexed>(&mut self) -> &mut WatchProgress {
-        self.progress.entry(K::kind(&()).into_owned()).or_default()
+    pub fn set_live<K: Indexed>(&mut self, live: bool) {
+        if let Some(progress) = self.progress.get_mut(&*K::kind(&())) {
+            progress.live = live;
+        }
     }
 
-    /// Takes one step of a watch. After a list, whatever it did not mention is gone.
-    pub fn handle<K: Indexed>(&mut self, event: &Event<K>, now: i64) {
-        match event {
-            Event::Apply(object) => self.apply(object, now),
-            Event::Delete(object) => self.delete(object, now),
-            Event::Init => self.progress_of::<K>().seen = Some(HashSet::new()),
-            Event::InitApply(object) => {
-                let hash = self.hasher.hash_one(key(object));
-                self.progress_of::<K>().seen.get_or_insert_default().insert(hash);
-                self.apply(object, now);
-            }
-            Event::InitDone => {
-                let done =
-                    std::mem::replace(self.progress_of::<K>(), WatchProgress { listed: true, seen: None });
-                let seen = done.seen.unwrap_or_default();
-                let gone: Vec<(String, String)> = K::keys(self)
-                    .filter(|key| !seen.contains(&self.hasher.hash_one(key)))
-                    .map(|(namespace, name)| (namespace.to_owned(), name.to_owned()))
-                    .collect();
-                for (namespace, name) in &gone {
-                    K::set(self, (namespace, name), None, now);
-                }
+    /// The objects that are applied from now until [`Self::end_list`] are all that there are of this kind.
+    pub fn begin_list<K: Indexed>(&mut self) {
+        self.seen_in_list.insert(K::kind(&()).into_owned(), HashSet::new());
+        self.set_live::<K>(false);
+    }
+
+    pub fn end_list<K: Indexed>(&mut self, now: i64) {
+        let kind = K::kind(&());
+        let seen = self.seen_in_list.remove(&*kind).unwrap_or_default();
+        let hasher = self.hasher.clone();
+        let is_gone = |key: (&str, &str)| !seen.contains(&hasher.hash_one(key));
+        let gone: Vec<ObjectKey> = K::keys(self).filter(|key| is_gone(*key)).map(object_key::<K>).collect();
+        for key in &gone {
+            K::set(self, (&key.namespace, &key.name), None, now);
+        }
+        self.skipped.retain(|key, _| key.kind != kind || !is_gone((&key.namespace, &key.name)));
+        if let Some(progress) = self.progress.get_mut(&*kind) {
+            // The list is fresh. But a watch that fails after each list must not pass for a live one.
+            if !progress.listed {
+                *progress = WatchProgress { listed: true, live: true };
                 self.revision += 1;
             }
         }
+    }
+}
+
+/// As much of an undecodable policy as says what it governs, with `selector` as the name of that field.
+/// Without this, its namespaces or nodes would pass to another policy, or lose their quotas.
+fn governing_part<K: DeserializeOwned>(object: &UndecodedObject, selector: &str) -> Option<K> {
+    let spec = &object.json["spec"];
+    // The cast saturates.
+    let priority = spec["priority"].as_f64().unwrap_or(0.0) as i32;
+    let mut meta = object.meta.clone();
+    meta.generation = object.json["metadata"]["generation"].as_i64();
+    let spec = json!({selector: spec[selector], "priority": priority});
+    let with_status =
+        |status: &Value| serde_json::from_value(json!({"metadata": meta, "spec": spec, "status": status}));
+    with_status(&object.json["status"]).or_else(|_| with_status(&Value::Null)).ok()
+}
+
+fn stand_in_for_quota_policy(index: &mut Index, object: &UndecodedObject) {
+    if let Some(part) = governing_part::<QuotaPolicy>(object, "namespaceSelector") {
+        let policy =
+            Policy { terms: Err(format!("it cannot be decoded: {}", object.error)), ..(&part).into() };
+        index.policies.insert(policy.name.as_str().into(), Arc::new(policy));
+    }
+}
+
+fn stand_in_for_node_policy(index: &mut Index, object: &UndecodedObject) {
+    if let Some(part) = governing_part::<NodePolicy>(object, "nodeSelector") {
+        let rules = NodeRules {
+            thresholds: Err(format!("it cannot be decoded: {}", object.error)),
+            ..(&part).into()
+        };
+        index.node_policies.insert(rules.name.as_str().into(), Arc::new(rules));
     }
 }
 
@@ -88,8 +162,12 @@ fn put<T: PartialEq>(table: &mut BTreeMap<Name, T>, name: &str, value: Option<T>
 }
 
 macro_rules! cluster_wide {
-    ($kind:ty, $table:ident, $slim:expr) => {
+    ($kind:ty, $table:ident, $slim:expr $(, $stand_in:path)?) => {
         impl Indexed for $kind {
+            $(fn stand_in(index: &mut Index, object: &UndecodedObject) {
+                $stand_in(index, object);
+            })?
+
             fn set(index: &mut Index, (_, name): (&str, &str), object: Option<&Self>, _: i64) {
                 index.revision += u64::from(put(&mut index.$table, name, object.map($slim)));
             }
@@ -118,9 +196,9 @@ macro_rules! namespaced {
     };
 }
 
-cluster_wide!(core::Node, nodes, Into::into);
-cluster_wide!(NodePolicy, node_policies, |policy| Arc::new(policy.into()));
-cluster_wide!(QuotaPolicy, policies, |policy| Arc::new(policy.into()));
+cluster_wide!(core::Node, nodes, |node| Arc::new(node.into()));
+cluster_wide!(NodePolicy, node_policies, |policy| Arc::new(policy.into()), stand_in_for_node_policy);
+cluster_wide!(QuotaPolicy, policies, |policy| Arc::new(policy.into()), stand_in_for_quota_policy);
 
 namespaced!(core::ResourceQuota, quotas, |quota, _| Some(quota.into()));
 namespaced!(core::LimitRange, limit_ranges, |limits, _| Some(limits.into()));

@@ -24,7 +24,7 @@ pub struct Forecast {
     pub status: Option<Arc<QuotaForecastStatus>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Namespace {
     pub meta: Option<NamespaceMeta>,
     /// The index's revision at the last change here.

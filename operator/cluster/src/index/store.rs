@@ -12,24 +12,36 @@ use crate::names::{PAUSED, SYSTEM_NAMESPACES};
 use crate::slim::{Name, Node, NodeRules, Policy, Pool};
 
 /// How far one kind's watch has come.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct WatchProgress {
     pub(super) listed: bool,
-    /// During a list, the hashed names seen so far. Marking and sweeping in place spares a second copy
-    /// of every Pod, and readers never see a half-empty index.
-    pub(super) seen: Option<HashSet<u64>>,
+    /// Whether changes are arriving. They are not while a watch fails, or while the kind is listed again.
+    pub(super) live: bool,
+}
+
+/// Names an object of any kind. The namespace is empty for a cluster-wide kind.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ObjectKey {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
 }
 
 #[derive(Debug, Default)]
 pub struct Index {
     own_namespace: String,
-    pub(super) namespaces: BTreeMap<Name, Namespace>,
-    pub(super) nodes: BTreeMap<Name, Node>,
+    pub(super) namespaces: BTreeMap<Name, Arc<Namespace>>,
+    pub(super) nodes: BTreeMap<Name, Arc<Node>>,
     pub(super) policies: BTreeMap<Name, Arc<Policy>>,
     pub(super) node_policies: BTreeMap<Name, Arc<NodeRules>>,
     pub(super) pods_by_node: PodsByNode,
     pub(super) pool: Pool,
     pub(super) progress: HashMap<String, WatchProgress>,
+    /// For each kind that is being listed, the hashed names seen so far. Marking and sweeping in place
+    /// spares a second copy of every Pod, and readers never see a half-empty index.
+    pub(super) seen_in_list: HashMap<String, HashSet<u64>>,
+    /// The objects that cannot be decoded, with the error of each.
+    pub(super) skipped: BTreeMap<ObjectKey, String>,
     pub(super) hasher: RandomState,
     pub(super) revision: u64,
 }
@@ -45,9 +57,42 @@ impl Index {
         self.progress.values().all(|progress| progress.listed)
     }
 
-    /// Whether the index is loaded and no watch is catching up by a new list. Write only while this holds.
+    /// Whether the index is loaded and every watch is live. Write only while this holds.
     pub fn is_synced(&self) -> bool {
-        self.progress.values().all(|progress| progress.listed && progress.seen.is_none())
+        self.progress.values().all(|progress| progress.listed && progress.live)
+    }
+
+    /// A copy to read from. It must not be fed.
+    pub fn copy(&self) -> Self {
+        Self {
+            own_namespace: self.own_namespace.clone(),
+            namespaces: self.namespaces.clone(),
+            nodes: self.nodes.clone(),
+            policies: self.policies.clone(),
+            node_policies: self.node_policies.clone(),
+            pods_by_node: self.pods_by_node.clone(),
+            progress: self.progress.clone(),
+            skipped: self.skipped.clone(),
+            revision: self.revision,
+            pool: Pool::default(),
+            seen_in_list: HashMap::new(),
+            hasher: RandomState::new(),
+        }
+    }
+
+    /// The objects that cannot be decoded, with the error of each.
+    pub fn skipped(&self) -> &BTreeMap<ObjectKey, String> {
+        &self.skipped
+    }
+
+    /// The first object of a namespace that cannot be decoded. While there is one, what the index says of
+    /// the namespace is incomplete: its quota must not fall, and its Pods must not be shrunk or evicted.
+    pub fn skipped_in(&self, namespace: &str) -> Option<(&ObjectKey, &String)> {
+        if self.skipped.is_empty() {
+            return None;
+        }
+        let first = ObjectKey { namespace: namespace.into(), kind: String::new(), name: String::new() };
+        self.skipped.range(first..).next().filter(|(key, _)| key.namespace == namespace)
     }
 
     /// A number that grows with every change to what is kept.
@@ -57,14 +102,14 @@ impl Index {
 
     /// A namespace's Pods can arrive before it does, so its `meta` may be `None`.
     pub fn namespace(&self, name: &str) -> Option<&Namespace> {
-        self.namespaces.get(name)
+        self.namespaces.get(name).map(Arc::as_ref)
     }
 
-    pub fn namespaces(&self) -> &BTreeMap<Name, Namespace> {
+    pub fn namespaces(&self) -> &BTreeMap<Name, Arc<Namespace>> {
         &self.namespaces
     }
 
-    pub fn nodes(&self) -> &BTreeMap<Name, Node> {
+    pub fn nodes(&self) -> &BTreeMap<Name, Arc<Node>> {
         &self.nodes
     }
 
@@ -104,7 +149,7 @@ impl Index {
 
     /// Changes a namespace. `change` says whether it made a difference.
     pub(super) fn edit(&mut self, name: &str, change: impl FnOnce(&mut Namespace, &mut Pool) -> bool) {
-        let namespace = self.namespaces.entry(name.into()).or_default();
+        let namespace = Arc::make_mut(self.namespaces.entry(name.into()).or_default());
         if change(namespace, &mut self.pool) {
             self.revision += 1;
             namespace.revision = self.revision;

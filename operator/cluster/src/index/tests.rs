@@ -1,5 +1,4 @@
 use k8s_openapi::api::{apps::v1 as apps, autoscaling::v2 as autoscaling, core::v1 as core};
-use kube::runtime::watcher::Event;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tidemark_features::Quantity;
@@ -42,16 +41,24 @@ fn a_relist_drops_what_vanished_and_counts_nothing_twice() {
     let mut index = Index::default();
     index.expect::<core::Pod>();
     assert!(!index.is_loaded());
-    let listed = |name| Event::InitApply(pod(name, NOW, json!({})));
-    for event in
-        [Event::Init, listed("a"), listed("b"), Event::InitDone, Event::Init, listed("b"), listed("c")]
-    {
-        index.handle(&event, NOW);
-    }
+    let list = |index: &mut Index, names: [&str; 2]| {
+        index.begin_list::<core::Pod>();
+        for name in names {
+            index.apply(&pod(name, NOW, json!({})), NOW);
+        }
+    };
+    list(&mut index, ["a", "b"]);
+    index.end_list::<core::Pod>(NOW);
+    assert!(index.is_synced());
+    let copy = index.copy();
+    list(&mut index, ["b", "c"]);
     assert_eq!(pod_names(&index), ["a", "b", "c"]);
     assert!(index.is_loaded() && !index.is_synced());
 
-    index.handle(&Event::<core::Pod>::InitDone, NOW);
+    index.end_list::<core::Pod>(NOW);
+    assert_eq!(pod_names(&copy), ["a", "b"]);
+    assert!(!index.is_synced());
+    index.set_live::<core::Pod>(true);
     assert_eq!(pod_names(&index), ["b", "c"]);
     assert!(index.is_synced());
     let activity = &index.namespace("shop").unwrap().activity;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tidemark_cluster::index::Index;
 use tidemark_cluster::names::CONTACT;
+use tidemark_plumbing::supervisor::rest;
 use tidemark_state::alerts::Alert;
 use tidemark_state::sections::{ClusterSection, SectionUpdate};
 
@@ -30,7 +31,7 @@ pub async fn run(context: Context, sender: AlertSender, resolve_after: i64) {
     // The term and the state that the outbox was read from.
     let mut read_in = None;
     loop {
-        tokio::time::sleep(INTERVAL).await;
+        rest(INTERVAL).await;
         let Some(term) = context.writable() else { continue };
         let snapshot = context.state.snapshot();
         if read_in != Some((term, snapshot.replacements)) {

@@ -56,7 +56,8 @@ impl Outbox {
             wanted
         });
         self.sent_at.retain(|key, _| self.open.contains_key(key));
-        if now < self.paused_until {
+        // A longer pause than any that is set means that the clock has stepped back.
+        if (1..=LONGEST_PAUSE_SECONDS).contains(&(self.paused_until - now)) {
             return;
         }
         let mut keys: Vec<_> =
@@ -68,7 +69,7 @@ impl Outbox {
             let resolves = item.delivered && item.ended.is_some();
             if item.delivered
                 && !resolves
-                && sender.repeat_seconds().is_none_or(|every| now - sent_at < every)
+                && sender.repeat_seconds().is_none_or(|every| (now - sent_at).abs() < every)
             {
                 continue;
             }

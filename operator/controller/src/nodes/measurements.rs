@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tidemark_cluster::index::Index;
 use tidemark_cluster::slim::{Name, Node, Phase};
 use tidemark_cluster::usage::PodUsage;
-use tidemark_features::{MIB, Reading, Signal};
+use tidemark_features::{CLOCK_SKEW_SECONDS, MIB, Reading, Signal, is_recent};
 use tidemark_policy::node::heat::{Gauge, HeatTracker, Level, Thresholds, saturation};
 use tidemark_policy::node::{Load, load, sum};
 
@@ -104,7 +104,8 @@ impl NodeMeasurements {
         let measured = self.0.entry(name.clone()).or_default();
         let before = &measured.measurement;
         let ignored_for = if before.by_agent && !measurement.by_agent { AGENT_SECONDS } else { 0 };
-        if measurement.at < before.at + ignored_for {
+        let has_stepped_back = before.at > measurement.at + CLOCK_SKEW_SECONDS;
+        if measurement.at < before.at + ignored_for && !has_stepped_back {
             return;
         }
         for (uid, pod) in &mut measurement.pods {
@@ -131,7 +132,8 @@ impl NodeMeasurements {
     /// The usage of every Pod that an agent has measured. `None` while no agent reports.
     pub fn pod_usage(&self, now: i64) -> Option<Measurement> {
         let all = self.0.values().map(|node| &node.measurement);
-        let fresh: Vec<_> = all.filter(|node| node.by_agent && now - node.at <= FRESH_SECONDS).collect();
+        let fresh: Vec<_> =
+            all.filter(|node| node.by_agent && is_recent(node.at, now, FRESH_SECONDS)).collect();
         if fresh.is_empty() {
             return None;
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tidemark_cluster::crd::{Condition, Mode, NodeAttention, NodePolicyStatus, PoolRatio, rfc3339};
 use tidemark_cluster::slim::NodeRules;
-use tidemark_features::{PerResource, Resource, Slot};
+use tidemark_features::{PerResource, Resource, Slot, is_recent};
 use tidemark_policy::node::heat::Level;
 use tidemark_policy::node::inflation::PoolLearner;
 use tidemark_policy::node::pressure;
@@ -68,9 +68,9 @@ fn last_pressure(rules: &NodeRules, status: &NodePolicyStatus, now: i64) -> Opti
     let recovery = i64::from(spec.recovery_seconds);
     let share = f64::from(spec.hot_nodes_percent) / 100.0;
     if pressure::is_pressed((status.hot + status.critical) as usize, status.measured as usize, share) {
-        before.filter(|at| now - at < recovery / PRESSURE_WRITES).or(Some(now))
+        before.filter(|at| is_recent(*at, now, recovery / PRESSURE_WRITES - 1)).or(Some(now))
     } else {
-        before.filter(|at| now - at < recovery)
+        before.map(|at| at.min(now)).filter(|at| now - at < recovery)
     }
 }
 

@@ -12,7 +12,8 @@ use tidemark_cluster::events::{Note, Subject};
 use tidemark_cluster::names::{ORIGINAL_REQUESTS, TIDE};
 use tidemark_cluster::slim::{pod_resources, stated};
 use tidemark_cluster::write::{self, PodId, as_tidemark};
-use tidemark_features::Resource;
+use tidemark_features::{Resource, is_recent};
+use tidemark_plumbing::supervisor::rest;
 
 use super::shared::SharedNodeState;
 use super::tide::{self, PodResize, TideInputs, TidePlan};
@@ -103,15 +104,15 @@ pub async fn run(context: Context, shared: Arc<SharedNodeState>) {
     let mut resized_at = HashMap::<String, i64>::new();
     let mut failed_at = HashMap::<String, i64>::new();
     loop {
-        tokio::time::sleep(context.settings.sample_interval.min(LONGEST_INTERVAL)).await;
+        rest(context.settings.sample_interval.min(LONGEST_INTERVAL)).await;
         let Some(term) = context.writable() else { continue };
         let snapshot = context.state.snapshot();
         let usage = context.usage.borrow().clone();
         let now = tidemark_cluster::now();
-        resized_at.retain(|_, at| now - *at < REMEMBERED_SECONDS);
-        failed_at.retain(|_, at| now - *at < RETRY_SECONDS);
+        resized_at.retain(|_, at| is_recent(*at, now, REMEMBERED_SECONDS));
+        failed_at.retain(|_, at| is_recent(*at, now, RETRY_SECONDS));
         let TidePlan { mut resizes, owed } = tokio::task::block_in_place(|| {
-            let index = context.index.read();
+            let index = context.index.copy();
             tide::plan(&TideInputs {
                 index: &index,
                 snapshot: &snapshot,
@@ -123,7 +124,7 @@ pub async fn run(context: Context, shared: Arc<SharedNodeState>) {
         *shared.owed.lock() = owed;
         resizes.retain(|resize| !failed_at.contains_key(&resize.uid));
         for resize in resizes.iter().take(MAX_PER_ROUND) {
-            let Ok(result) = context.leadership.fenced(term, apply(&context.client, resize)).await else {
+            let Ok(result) = context.leadership.write(term, apply(&context.client, resize)).await else {
                 break;
             };
             let Some((outcome, note)) = outcome(resize, result) else { continue };

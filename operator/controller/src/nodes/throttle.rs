@@ -36,7 +36,7 @@ impl NodeThrottles {
         let due = if self.pods.is_empty() {
             node.facts.level >= Level::Hot
         } else {
-            inputs.now - self.revised_at >= spec.grace_seconds.into()
+            (inputs.now - self.revised_at).abs() >= spec.grace_seconds.into()
         };
         if !due {
             return Vec::new();
@@ -81,7 +81,7 @@ impl NodeThrottles {
 
     /// Whether the caps still have time to work, before relief evicts.
     pub fn is_in_grace(&self, grace: u32, now: i64) -> bool {
-        !self.pods.is_empty() && now - self.first_capped_at < grace.into()
+        !self.pods.is_empty() && (now - self.first_capped_at).abs() < grace.into()
     }
 
     pub fn orders(&self) -> Orders {

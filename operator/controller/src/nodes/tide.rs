@@ -80,7 +80,7 @@ struct TideTarget {
 fn target(inputs: &TideInputs, pod: &PodRef, node: &Node, rules: &NodeRules) -> Option<TideTarget> {
     let index = inputs.index;
     let namespace = &**pod.namespace_name;
-    let policy = index.policy_for(namespace)?;
+    let policy = index.policy_for(namespace).filter(|_| index.skipped_in(namespace).is_none())?;
     let namespace_follows =
         policy.spec.oversell.enabled && policy.terms.is_ok() && index.mode(policy.spec.mode) == Mode::Enforce;
     let node_follows =

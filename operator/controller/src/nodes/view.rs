@@ -8,7 +8,7 @@ use tidemark_cluster::oversell;
 use tidemark_cluster::slim::{Name, Node, NodeRules, Phase, Pod};
 use tidemark_cluster::steering::fixture_reason;
 use tidemark_cluster::write::taint;
-use tidemark_features::Resource;
+use tidemark_features::{Resource, is_recent};
 use tidemark_policy::node::facts::{NodeFacts, NodePolicyFacts, ReliefSettings};
 use tidemark_policy::node::heat::{Level, NodeHeat};
 use tidemark_policy::node::relief::{EvictionCandidate, SpareReason};
@@ -68,6 +68,8 @@ impl<'a> PodRef<'a> {
         let names_its_node = owner.is_some_and(|workload| workload.pinned);
         if let Some(reason) = fixture_reason(index, self.namespace_name, self.pod) {
             Some(reason)
+        } else if index.skipped_in(self.namespace_name).is_some() {
+            Some(SpareReason::Unmeasured)
         } else if traits.placement.do_not_evict {
             Some(SpareReason::DoNotEvict)
         } else if traits.owner.is_none() {
@@ -171,8 +173,9 @@ impl<'a> NodeView<'a> {
         if let Some(by_agent) = self.measured?.measurement.pods.get(&*pod.pod.uid) {
             return Some(measurements::total(&by_agent.containers));
         }
-        let usage =
-            inputs.usage.filter(|usage| inputs.now - usage.at <= self.facts.thresholds.stale_after)?;
+        let usage = inputs
+            .usage
+            .filter(|usage| is_recent(usage.at, inputs.now, self.facts.thresholds.stale_after))?;
         usage.pods.of_pod(pod.namespace_name, pod.name).map(measurements::total)
     }
 

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidemark_cluster::crd::{Mode, QuotaForecastStatus};
+use tidemark_cluster::crd::{Condition, Mode, QuotaForecastStatus};
 use tidemark_cluster::index::{Index, Namespace};
 use tidemark_cluster::oversell::{PossibleNodes, grants};
 use tidemark_cluster::slim::{Name, Policy};
 use tidemark_cluster::watch::SharedIndex;
 use tidemark_engine::NamespaceForecast;
-use tidemark_features::{PerResource, Quantity, Resource, Slot};
+use tidemark_features::{PerResource, Quantity, Resource, Slot, is_recent};
 use tidemark_policy::grant::Source;
 use tidemark_policy::quota::{self, ClusterCapacity, ForecastInputs, Participant, StatedBudget};
 use tidemark_policy::ratio;
@@ -101,7 +101,7 @@ impl TrackedNamespace {
     }
 
     fn note_measurement(&mut self, inputs: &PlanInputs, name: &str, namespace: &Namespace) {
-        let Some(usage) = inputs.usage.filter(|usage| inputs.now - usage.at <= FRESH_SECONDS) else {
+        let Some(usage) = inputs.usage.filter(|usage| is_recent(usage.at, inputs.now, FRESH_SECONDS)) else {
             self.measured_at = 0;
             self.is_measured = false;
             return;
@@ -112,10 +112,10 @@ impl TrackedNamespace {
         }
     }
 
-    fn forecast(&self, inputs: &PlanInputs, name: &str) -> ForecastSummary {
+    fn forecast(&self, inputs: &PlanInputs, index: &Index, name: &str) -> ForecastSummary {
         let forecast = (inputs.forecast)(name).filter(|forecast| forecast.uid.as_deref() == Some(&self.uid));
         // The model calls usage stale only after two slots, and a fall may be due before that.
-        let unknown = forecast.is_none() || !self.is_measured;
+        let unknown = forecast.is_none() || !self.is_measured || index.skipped_in(name).is_some();
         let mut forecast = forecast.unwrap_or_default();
         for resource in Resource::ALL {
             forecast.inputs[resource].stale |= unknown;
@@ -215,7 +215,7 @@ impl Planner {
             return None;
         };
         tracked.note_measurement(inputs, name, namespace);
-        let forecast = tracked.forecast(inputs, name);
+        let forecast = tracked.forecast(inputs, index, name);
         let state = tracked.state.get_or_insert_with(|| {
             let json = namespace.decided().and_then(|status| status.state.as_deref());
             json.map(stored_state::decode).unwrap_or_default()
@@ -338,6 +338,13 @@ fn conclude(inputs: &PlanInputs, in_plan: &mut NamespaceInPlan) -> Option<Namesp
         failure: inputs.failures.get(name).map(String::as_str),
     });
     tracked.eligibility.get(&index, name).describe(&mut status);
+    if let Some((object, error)) = index.skipped_in(name) {
+        let message = format!(
+            "the {} {} cannot be decoded, so the quota does not fall, and no Pod is shrunk or evicted: {error}",
+            object.kind, object.name
+        );
+        status.conditions.push(Condition::new("UndecodableObject", true, "Skipped", message));
+    }
     let before = tracked.status.as_ref().map_or(&[][..], |status| &status.conditions);
     status.conditions = status.conditions.into_iter().map(|it| it.dated(before, inputs.now)).collect();
     if tracked.status.as_deref() != Some(&status) {

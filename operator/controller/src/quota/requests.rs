@@ -42,7 +42,7 @@ impl FencedClient {
         action: &str,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, WriteError> {
-        let cause = match self.context.leadership.fenced(self.term, request).await {
+        let cause = match self.context.leadership.write(self.term, request).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => tidemark_cluster::describe(&error),
             Err(lost) => lost.to_string(),

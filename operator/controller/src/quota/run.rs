@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tidemark_cluster::ClockStepWatch;
+use tidemark_plumbing::supervisor::{rest, while_waiting};
+use tokio::time::{Instant, timeout};
 
 use super::capacity::RecentAllocatable;
 use super::plan::Plan;
 use super::planner::{ForecastSummary, PlanInputs, Planner};
 use super::writer::Writer;
 use crate::context::Context;
+use crate::usage::Measurement;
 
 /// Growth windows open and overrides expire with no change to any object.
 const TICK: Duration = Duration::from_secs(1);
@@ -29,7 +32,7 @@ pub(crate) async fn run(context: Context) {
             context.plan.send_replace(Arc::default());
         } else {
             allocatable.note(&context.index.read(), tidemark_cluster::now());
-            timeout(SETTLE, leadership.changed()).await.ok();
+            while_waiting(timeout(SETTLE, leadership.changed())).await.ok();
         }
     }
 }
@@ -37,21 +40,26 @@ pub(crate) async fn run(context: Context) {
 async fn lead(context: &Context, term: u64, allocatable: &mut RecentAllocatable) {
     let mut changes = context.index.changes();
     let mut planner = Planner::new(context.signer.clone(), context.settings.unschedulable_after);
+    let mut clock = ClockStepWatch::default();
     let mut writer = Writer::new(context.clone(), term);
     while context.leadership.term() == Some(term) {
         let started = Instant::now();
         changes.mark_unchanged();
         if context.writable() == Some(term) {
-            let plan = tokio::task::block_in_place(|| make_plan(context, &mut planner, &writer, allocatable));
+            // Usage counts as unknown for a moment after a step of the clock. That starts the hour before a
+            // fall anew, which the step would otherwise pass for.
+            let usage = if clock.has_stepped() { None } else { context.usage.borrow().clone() };
+            let plan =
+                tokio::task::block_in_place(|| make_plan(context, &mut planner, &writer, allocatable, usage));
             let plan = Arc::new(plan);
             context.plan.send_replace(plan.clone());
             writer.follow(&plan);
         }
-        sleep((REST_FACTOR * started.elapsed()).min(TICK)).await;
+        rest((REST_FACTOR * started.elapsed()).min(TICK)).await;
         tokio::select! {
-            _ = changes.changed() => sleep(SETTLE).await,
+            _ = changes.changed() => rest(SETTLE).await,
             () = writer.progress() => {}
-            () = sleep(TICK) => {}
+            () = rest(TICK) => {}
         }
     }
 }
@@ -61,9 +69,9 @@ fn make_plan(
     planner: &mut Planner,
     writer: &Writer,
     allocatable: &mut RecentAllocatable,
+    usage: Option<Arc<Measurement>>,
 ) -> Plan {
     let snapshot = context.state.snapshot();
-    let usage = context.usage.borrow().clone();
     let now = tidemark_cluster::now();
     let allocatable = allocatable.note(&context.index.read(), now);
     planner.plan(&PlanInputs {

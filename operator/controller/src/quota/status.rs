@@ -32,9 +32,8 @@ pub struct StatusInputs<'a> {
 pub fn is_trouble(condition: &Condition) -> bool {
     match condition.kind.as_str() {
         "Ready" | "RolloutFits" => !condition.holds(),
-        "Limited" | "BlockedElsewhere" | "RequestsMissing" | "ShrunkUnderHpa" | "NewerFormat" => {
-            condition.holds()
-        }
+        "Limited" | "BlockedElsewhere" | "RequestsMissing" | "ShrunkUnderHpa" | "NewerFormat"
+        | "UndecodableObject" => condition.holds(),
         _ => false,
     }
 }

@@ -26,9 +26,11 @@ pub async fn run(state: &StateHandle, credentials: &ReplicaCredentials) -> Infal
         let role = roles.borrow_and_update().clone();
         if let ReplicaRole::Follower { address: Some(address) } = role {
             tokio::select! {
-                never = keep_following(state, &address, credentials) => match never {},
-                _ = roles.changed() => state.leader.store(None),
+                            never = keep_following(state, &address, credentials) => match never {},
+                            _ = roles.changed() => {
+            state.forget_leader();
             }
+                        }
         } else {
             roles.changed().await.ok();
         }
@@ -40,7 +42,7 @@ async fn keep_following(state: &StateHandle, address: &str, credentials: &Replic
     loop {
         if let Err(error) = follow(state, address, credentials).await {
             let error = error.to_string();
-            let was_following = state.leader.swap(None).is_some();
+            let was_following = state.forget_leader();
             if was_following || error != last_error {
                 tracing::warn!(address, error, "not following the leader; answering from the last snapshot");
             }
