@@ -262,6 +262,8 @@ spec:
                   Of the policies that select a namespace, the highest priority wins, and then
                   the first by name.
                 format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
                 type: integer
               quota:
                 description: Without this, the policy only oversells.
@@ -587,6 +589,7 @@ spec:
                       eligiblePercent:
                         default: 0
                         format: uint32
+                        maximum: 4294967295.0
                         minimum: 0.0
                         type: integer
                       exempt:
@@ -630,6 +633,7 @@ spec:
                         How often in a row this editor has asked for these values, each within an hour
                         of the last.
                       format: uint32
+                      maximum: 4294967295.0
                       minimum: 0.0
                       type: integer
                     editor:
@@ -721,6 +725,7 @@ spec:
                       eligiblePercent:
                         default: 0
                         format: uint32
+                        maximum: 4294967295.0
                         minimum: 0.0
                         type: integer
                       exempt:
@@ -776,6 +781,8 @@ spec:
                 default: 0
                 description: "From 0 to 3: how often the bounds were missed in the last day."
                 format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
                 type: integer
               state:
                 description: >-
@@ -1088,6 +1095,8 @@ spec:
                   Of the policies that select a node, the highest priority wins, and then the
                   first by name.
                 format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
                 type: integer
               relief:
                 default:
@@ -1240,6 +1249,8 @@ spec:
                       type: object
                     tier:
                       format: int32
+                      maximum: 2147483647.0
+                      minimum: -2147483648.0
                       type: integer
                   required:
                   - namespaceSelector
