@@ -1,10 +1,17 @@
 //! What admission would do to the Pods of some manifests, with no cluster.
 
+mod controllers;
 mod manifest;
 mod objects;
 
-use k8s_openapi::api::{apps::v1 as apps, autoscaling::v2 as autoscaling, core::v1 as core};
-pub use manifest::{MAX_BYTES, Manifest, read};
+use std::collections::{BTreeMap, HashSet};
+
+pub use controllers::{hpa_of_scaled_object, workload_ref};
+use k8s_openapi::api::{
+    apps::v1 as apps, autoscaling::v2 as autoscaling, batch::v1 as batch, core::v1 as core,
+};
+pub use manifest::{MAX_BYTES, Manifest, from_json, read};
+pub use objects::template_pointer;
 use serde_json::{Value, json};
 use tidemark_cluster::crd::QuotaPolicy;
 use tidemark_cluster::index::{Index, Indexed};
@@ -33,6 +40,15 @@ pub struct Previewed {
     pub pod: Value,
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct Preview {
+    pub workloads: Vec<Previewed>,
+    /// How many objects of each kind had no part in the result. An operator may make Pods of them.
+    pub skipped_kinds: BTreeMap<String, usize>,
+    /// The Rollouts whose template is in none of the manifests, each with the object that has it.
+    pub missing_templates: Vec<(String, String)>,
+}
+
 fn add<K: Indexed + serde::de::DeserializeOwned>(
     index: &mut Index,
     object: &Value,
@@ -41,25 +57,36 @@ fn add<K: Indexed + serde::de::DeserializeOwned>(
     Ok(())
 }
 
-fn index_one(index: &mut Index, manifest: &Manifest) -> Result<(), AdmissionError> {
+/// Returns whether the index has a use for this kind.
+fn index_one(index: &mut Index, manifest: &Manifest) -> Result<bool, AdmissionError> {
     let mut object = manifest.object.clone();
+    // Of a workload only the owner is needed, through which an HPA or a VPA may reach its Pods.
+    let owned = json!({"metadata": object["metadata"], "spec": {}});
     match (manifest.group(), manifest.kind()) {
-        ("", "Namespace") => add::<core::Namespace>(index, &objects::namespace(object)),
-        ("", "Node") => add::<core::Node>(index, &json!({"metadata": object["metadata"]})),
-        ("", "LimitRange") => add::<core::LimitRange>(index, &objects::limit_range(object)?),
-        ("apps", "ReplicaSet") => {
-            add::<apps::ReplicaSet>(index, &json!({"metadata": object["metadata"], "spec": {}}))
-        }
+        ("", "Namespace") => add::<core::Namespace>(index, &objects::namespace(object))?,
+        ("", "Node") => add::<core::Node>(index, &json!({"metadata": object["metadata"]}))?,
+        ("", "LimitRange") => add::<core::LimitRange>(index, &objects::limit_range(object)?)?,
+        ("", "ReplicationController") => add::<core::ReplicationController>(index, &owned)?,
+        ("apps", "DaemonSet") => add::<apps::DaemonSet>(index, &owned)?,
+        ("apps", "Deployment") => add::<apps::Deployment>(index, &owned)?,
+        ("apps", "ReplicaSet") => add::<apps::ReplicaSet>(index, &owned)?,
+        ("apps", "StatefulSet") => add::<apps::StatefulSet>(index, &owned)?,
+        ("batch", "Job") => add::<batch::Job>(index, &owned)?,
         ("autoscaling", "HorizontalPodAutoscaler") => {
-            add::<autoscaling::HorizontalPodAutoscaler>(index, &objects::hpa(&object))
+            add::<autoscaling::HorizontalPodAutoscaler>(index, &objects::hpa(&object))?;
         }
-        ("autoscaling.k8s.io", "VerticalPodAutoscaler") => add::<VerticalPodAutoscaler>(index, &object),
+        ("keda.sh", "ScaledObject") => {
+            let hpa = hpa_of_scaled_object(manifest);
+            add::<autoscaling::HorizontalPodAutoscaler>(index, &objects::hpa(&hpa))?;
+        }
+        ("autoscaling.k8s.io", "VerticalPodAutoscaler") => add::<VerticalPodAutoscaler>(index, &object)?,
         ("tidemark.io", "QuotaPolicy") => {
             object["status"] = Value::Null;
-            add::<QuotaPolicy>(index, &object)
+            add::<QuotaPolicy>(index, &object)?;
         }
-        _ => Ok(()),
+        _ => return Ok(false),
     }
+    Ok(true)
 }
 
 /// A ratio in `ratios` is both pin and cap. Without one, a QuotaPolicy among the manifests decides, and
@@ -69,7 +96,7 @@ pub fn preview(
     mut manifests: Vec<Manifest>,
     ratios: PerResource<Option<f64>>,
     namespace: Option<&str>,
-) -> Result<Vec<Previewed>, String> {
+) -> Result<Preview, String> {
     let mut named: Vec<String> = manifests.iter().filter_map(|it| Some(it.namespace()?.into())).collect();
     named.sort();
     named.dedup();
@@ -79,22 +106,36 @@ pub fn preview(
         let object = objects::namespace(json!({"metadata": {"name": name}}));
         add::<core::Namespace>(&mut index, &object).map_err(|doubt| doubt.0)?;
     }
-    for manifest in &mut manifests {
-        if manifest.namespace().is_none() {
-            manifest.object["metadata"]["namespace"] = usual.into();
-        }
-        index_one(&mut index, manifest).map_err(|doubt| manifest.blame(&doubt))?;
+    for manifest in manifests.iter_mut().filter(|manifest| manifest.namespace().is_none()) {
+        manifest.object["metadata"]["namespace"] = usual.into();
     }
-    // `kubectl get all` lists a Deployment, its ReplicaSets and their Pods, which are one workload.
-    let present: std::collections::HashSet<_> =
-        manifests.iter().map(|it| (it.namespace(), it.kind(), it.name())).collect();
-    let is_root = |it: &&Manifest| {
-        it.controller().is_none_or(|(kind, name)| !present.contains(&(it.namespace(), kind, name)))
-    };
-    let each = |manifest: &Manifest| {
-        one(&index, manifest, ratios).map_err(|doubt| manifest.blame(&doubt)).transpose()
-    };
-    manifests.iter().filter(is_root).filter_map(each).collect()
+    controllers::lend_templates(&mut manifests);
+
+    let mut preview = Preview::default();
+    let mut with_template = HashSet::new();
+    for manifest in &manifests {
+        let is_indexed = index_one(&mut index, manifest).map_err(|doubt| manifest.blame(&doubt))?;
+        if template_pointer(manifest).is_some() {
+            with_template.insert((manifest.namespace(), manifest.kind(), manifest.name()));
+        } else if let Some((kind, name)) = workload_ref(manifest) {
+            preview
+                .missing_templates
+                .push((format!("Rollout/{}", manifest.name()), format!("{kind}/{name}")));
+        } else if !is_indexed && manifest.kind() != "PodTemplate" {
+            *preview.skipped_kinds.entry(manifest.kind().into()).or_default() += 1;
+        }
+    }
+    for manifest in &manifests {
+        // `kubectl get all` lists a Deployment, its ReplicaSets and their Pods, which are one workload.
+        let owner = manifest.controller().map(|(kind, name)| (manifest.namespace(), kind, name));
+        if owner.is_some_and(|owner| with_template.contains(&owner)) {
+            continue;
+        }
+        if let Some(previewed) = one(&index, manifest, ratios).map_err(|doubt| manifest.blame(&doubt))? {
+            preview.workloads.push(previewed);
+        }
+    }
+    Ok(preview)
 }
 
 fn one(

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::table::{columns, printable};
 use anyhow::{Context, anyhow};
-use tidemark_arbiter_webhook::preview::{self, MAX_BYTES, Manifest, Previewed};
+use tidemark_arbiter_webhook::preview::{self, MAX_BYTES, Manifest, Preview, Previewed};
 use tidemark_features::{PerResource, Resource};
 use tidemark_policy::ratio::HIGHEST_CAPS;
 use tidemark_policy::shrink::ShrinkReason;
@@ -17,7 +17,7 @@ use crate::output;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// Workloads, LimitRanges, HPAs and policies, as YAML or JSON; - is standard input
+    /// Workloads, LimitRanges, autoscalers and policies, as YAML or JSON; - is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// Pins the CPU ratio and its cap, 1 to 3 [default: by a QuotaPolicy among the files, or 2]
@@ -99,6 +99,22 @@ fn summary(all: &[Previewed], resource: Resource) -> String {
     )
 }
 
+fn tell_what_was_skipped(preview: &Preview) {
+    if !preview.skipped_kinds.is_empty() {
+        let counts: Vec<_> =
+            preview.skipped_kinds.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+        output::tell(&format!(
+            "note: skipped {}. They have no Pod template, so any Pods that an operator makes of them are not shown",
+            printable(&counts.join(", "))
+        ));
+    }
+    for (rollout, lender) in &preview.missing_templates {
+        output::tell(&printable(&format!(
+            "note: skipped {rollout}, whose template is in {lender}; add that to the files"
+        )));
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<()> {
     let manifests = args
         .files
@@ -109,8 +125,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .flatten()
         .collect();
     let ratios = PerResource { cpu: args.cpu_ratio, memory: args.memory_ratio };
-    let all =
+    let preview =
         preview::preview(manifests, ratios, args.namespace.as_deref()).map_err(|error| anyhow!(error))?;
+    tell_what_was_skipped(&preview);
+    let all = preview.workloads;
     if all.is_empty() {
         output::tell("note: these files hold no Pod, and no workload that makes Pods");
     }

@@ -118,6 +118,13 @@ fn unpack(mut object: Value, place: String, into: &mut Vec<Manifest>) -> Result<
     (1..).zip(items).try_for_each(|(number, item)| unpack(item, format!("{place}, item {number}"), into))
 }
 
+/// The objects of one document, such as a list from the API server. `source` names it in errors.
+pub fn from_json(source: &str, document: Value) -> Result<Vec<Manifest>, String> {
+    let mut manifests = Vec::new();
+    unpack(document, source.into(), &mut manifests)?;
+    Ok(manifests)
+}
+
 /// `source` names the file in errors.
 pub fn read(source: &str, bytes: &[u8]) -> Result<Vec<Manifest>, String> {
     if bytes.len() > MAX_BYTES {

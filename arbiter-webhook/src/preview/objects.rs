@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 use tidemark_features::{Quantity, Resource};
 use tidemark_policy::pod::Requirements;
 
-use super::Manifest;
+use super::manifest::Manifest;
 use crate::review::AdmissionError;
 
 const WORKLOADS: [&str; 8] = [
@@ -127,15 +127,21 @@ fn spell_sizes(value: &mut Value) {
     }
 }
 
-/// The Pod that a manifest leads to, and how many of them. Any kind with a Pod template counts.
+/// Where a manifest has its Pod template, as a JSON pointer. Any kind with one counts, and a Pod is its own.
+pub fn template_pointer(manifest: &Manifest) -> Option<&'static str> {
+    let pointers: &[&str] = match manifest.kind() {
+        "Pod" => &[""],
+        _ => &["/spec/jobTemplate/spec/template", "/spec/jobTargetRef/template", "/spec/template"],
+    };
+    pointers.iter().copied().find(|pointer| {
+        manifest.object.pointer(&format!("{pointer}/spec/containers")).is_some_and(|it| !it.is_null())
+    })
+}
+
+/// The Pod that a manifest leads to, and how many of them.
 pub fn pod(manifest: &Manifest, defaults: &Requirements) -> Result<Option<(Value, u32)>, AdmissionError> {
     let object = &manifest.object;
-    let paths = ["/spec/jobTemplate/spec/template", "/spec/template", ""];
-    let has_containers =
-        |path: &&str| object.pointer(&format!("{path}/spec/containers")).is_some_and(|it| !it.is_null());
-    let Some(path) =
-        paths.into_iter().filter(|path| path.is_empty() == (manifest.kind() == "Pod")).find(has_containers)
-    else {
+    let Some(path) = template_pointer(manifest) else {
         let built_in =
             ["", "apps", "batch"].contains(&manifest.group()) && WORKLOADS.contains(&manifest.kind());
         return if built_in { Err(AdmissionError("it has no containers".into())) } else { Ok(None) };
@@ -163,7 +169,12 @@ pub fn pod(manifest: &Manifest, defaults: &Requirements) -> Result<Option<(Value
             settle(container, &format!("{at}.{list}[{position}]"), Some(defaults))?;
         }
     }
-    let counts = ["/spec/replicas", "/spec/parallelism", "/spec/jobTemplate/spec/parallelism"];
+    let counts = [
+        "/spec/replicas",
+        "/spec/parallelism",
+        "/spec/jobTemplate/spec/parallelism",
+        "/spec/jobTargetRef/parallelism",
+    ];
     let replicas =
         match counts.into_iter().find_map(|it| Some((it, object.pointer(it).filter(|it| !it.is_null())?))) {
             None => 1,
