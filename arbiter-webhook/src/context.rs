@@ -18,4 +18,8 @@ pub struct WebhookContext {
     pub events: EventWriter,
     pub reviewer: Arc<Reviewer>,
     pub signer: Signer,
+    /// This is unique to this process.
+    pub identity: Arc<str>,
+    /// Says how many replicas are running, this one included.
+    pub replicas: Arc<dyn Fn() -> u32 + Send + Sync>,
 }

@@ -17,6 +17,8 @@ pub struct Interest {
     pub condition: Option<String>,
     /// Called again after later webhooks have changed the object.
     pub reinvoked: bool,
+    /// Validating webhooks see the final object, and cannot change it.
+    pub validating: bool,
     /// Writes Events or records, though never for a dry run.
     pub side_effects: bool,
 }

@@ -7,6 +7,7 @@ mod pods;
 pub(crate) mod probe;
 mod quota_edit;
 mod quotas;
+mod raise;
 mod verdicts;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ pub fn all(
     vec![
         Arc::new(pods::Pods { context: context.clone(), metrics: metrics.clone() }),
         Arc::new(quotas::Quotas { context: context.clone(), verdicts, own_user, hold }),
+        Arc::new(raise::RaiseAhead::new(context.clone(), metrics.clone())),
         Arc::new(pinned::Pinned::new(context.clone())),
         Arc::new(probe::Probe),
         Arc::new(binding::Binding(context.clone())),

@@ -1,5 +1,5 @@
 //! Tidemark's admission webhooks. Each is a [`Hook`]; a [`Server`] serves them over TLS and keeps them
-//! registered. All fail open, and all answer from memory.
+//! registered. All fail open, and all answer from memory. Only a Pod that waits for a raise is held.
 
 mod context;
 mod endpoint;

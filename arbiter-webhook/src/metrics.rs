@@ -17,6 +17,7 @@ pub struct Metrics {
     pub(crate) durations: Family<Labels<1>, Histogram>,
     pub(crate) pod_verdicts: Family<Labels<3>, Counter>,
     pub(crate) quota_edits: Family<Labels<1>, Counter>,
+    pub(crate) holds: Family<Labels<1>, Histogram>,
     pub(crate) registered: Family<Labels<0>, Gauge>,
     pub(crate) certificate_expiry: Family<Labels<0>, Gauge>,
 }
@@ -30,6 +31,7 @@ impl Default for Metrics {
             }),
             pod_verdicts: Family::default(),
             quota_edits: Family::default(),
+            holds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.016, 2.0, 8))),
             registered: Family::default(),
             certificate_expiry: Family::default(),
         }
@@ -38,7 +40,7 @@ impl Default for Metrics {
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let all: [(&str, &str, &dyn EncodeMetric); 6] = [
+        let all: [(&str, &str, &dyn EncodeMetric); 7] = [
             (
                 "tidemark_admission_reviews",
                 "Webhook calls by outcome: allowed, patched, denied, or doubt, which is admitted unchanged.",
@@ -49,6 +51,11 @@ impl Collector for Metrics {
                 "tidemark_pod_verdicts",
                 "Verdicts on new Pods: Shrunk, Unchanged or an exemption. In Observe, what Enforce would do.",
                 &self.pod_verdicts,
+            ),
+            (
+                "tidemark_pod_hold_seconds",
+                "Time that a Pod was held for a raise, by outcome: fits, limited or timeout.",
+                &self.holds,
             ),
             ("tidemark_quota_edits", "Edits of managed quotas, by outcome.", &self.quota_edits),
             (

@@ -1,10 +1,12 @@
-//! Keeps the MutatingWebhookConfiguration, its CA bundle and the served certificate in step.
+//! Keeps the two webhook configurations, their CA bundle and the served certificate in step.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::admissionregistration::v1::{
-    MatchCondition, MutatingWebhook, MutatingWebhookConfiguration, RuleWithOperations,
+    MatchCondition, MutatingWebhook, MutatingWebhookConfiguration, RuleWithOperations, ValidatingWebhook,
+    ValidatingWebhookConfiguration,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube::api::PostParams;
@@ -27,6 +29,9 @@ const FORMER_ROOTS: usize = 2;
 
 pub(crate) struct Registrar {
     api: Api<MutatingWebhookConfiguration>,
+    validating_api: Api<ValidatingWebhookConfiguration>,
+    /// Why the validating webhooks could not be registered in the last round.
+    validating_failure: Option<String>,
     options: Options,
     hooks: Vec<Arc<dyn Hook>>,
     self_made: SelfMade,
@@ -45,7 +50,17 @@ impl Registrar {
     ) -> Self {
         let self_made =
             SelfMade::new(client.clone(), &options.namespace, options.endpoint.host(), options.ca_lifetime);
-        Self { api: Api::all(client), options, hooks, self_made, presented, trust: Trust::default(), metrics }
+        Self {
+            api: Api::all(client.clone()),
+            validating_api: Api::all(client),
+            validating_failure: None,
+            options,
+            hooks,
+            self_made,
+            presented,
+            trust: Trust::default(),
+            metrics,
+        }
     }
 
     fn period(&self) -> Duration {
@@ -74,6 +89,10 @@ impl Registrar {
             rest(GLANCE).await;
             let (leading, interests) = (leads(), self.interests());
             let now = Some((leading, interests));
+            // The last round is at least one sleep old, so the API server has seen what it wrote.
+            let guards_quotas =
+                now.iter().flat_map(|(_, interests)| interests).flatten().any(|it| it.validating);
+            self.options.quota_hooks_registered.store(guards_quotas && seen == now, Ordering::Relaxed);
             if seen == now && last_round.elapsed() < self.period() {
                 continue;
             }
@@ -110,12 +129,11 @@ impl Registrar {
             candidates.insert(0, Candidate::clone(&serving));
         }
         if write {
-            let webhooks = self.webhooks(&self.bundle(&candidates, &trusted(registered.as_ref()), now));
+            let bundle = self.bundle(&candidates, &trusted(registered.as_ref()), now);
+            self.register_validating(&bundle).await;
+            let webhooks = self.webhooks(&bundle, false);
             let mut wanted = registered.clone().unwrap_or_default();
-            wanted.metadata.name = Some(WEBHOOK.into());
-            wanted.labels_mut().insert(MANAGED_BY.into(), TIDEMARK.into());
-            // Otherwise AKS keeps adding to each namespaceSelector what this would keep removing.
-            wanted.annotations_mut().insert("admissions.enforcer/disabled".into(), "true".into());
+            mark(&mut wanted);
             wanted.webhooks = Some(webhooks).filter(|webhooks| !webhooks.is_empty());
             registered = Some(match registered {
                 Some(same) if same == wanted => same,
@@ -129,9 +147,42 @@ impl Registrar {
         let chosen =
             self.trust.choose(&candidates, self.period() * SETTLING_ROUNDS, now).ok_or("there is no CA")?;
         self.metrics.certificate_expiry.get_or_create(&[]).set(chosen.expires);
-        self.metrics.registered.get_or_create(&[]).set(self.trust.of(chosen).is_some().into());
+        let is_registered = self.trust.of(chosen).is_some() && !(write && self.validating_failure.is_some());
+        self.metrics.registered.get_or_create(&[]).set(is_registered.into());
         self.presented.0.store(Some(Arc::new(chosen.clone())));
         Ok(())
+    }
+
+    /// A failure here stops nothing else, since RBAC that was written for release 0.1.0 lacks this right.
+    async fn register_validating(&mut self, bundle: &str) {
+        let failure =
+            self.write_validating(bundle).await.err().map(|error| tidemark_cluster::describe(&error));
+        if let Some(error) = &failure
+            && failure != self.validating_failure
+        {
+            tracing::warn!(
+                "no quota is raised ahead of a refusal without the ValidatingWebhookConfiguration {WEBHOOK}: {error}"
+            );
+        }
+        self.validating_failure = failure;
+    }
+
+    async fn write_validating(&self, bundle: &str) -> kube::Result<()> {
+        let registered = self.validating_api.get_opt(WEBHOOK).await?;
+        let webhooks: Vec<_> = self.webhooks(bundle, true).into_iter().map(as_validating).collect();
+        let mut wanted = registered.clone().unwrap_or_default();
+        mark(&mut wanted);
+        wanted.webhooks = Some(webhooks).filter(|webhooks| !webhooks.is_empty());
+        let written = match registered {
+            Some(same) if same == wanted => return Ok(()),
+            Some(_) => self.validating_api.replace(WEBHOOK, &PostParams::default(), &wanted).await,
+            None => self.validating_api.create(&PostParams::default(), &wanted).await,
+        };
+        match written {
+            // Another replica that is starting has just written the same.
+            Err(error) if tidemark_cluster::has_code(&error, 409) => Ok(()),
+            result => result.map(drop),
+        }
     }
 
     fn bundle(&self, candidates: &[Candidate], before: &[Certificate], now: i64) -> String {
@@ -147,7 +198,7 @@ impl Registrar {
     }
 
     /// Every default is spelled out, so that the stored object equals this one.
-    fn webhooks(&self, bundle: &str) -> Vec<MutatingWebhook> {
+    fn webhooks(&self, bundle: &str, validating: bool) -> Vec<MutatingWebhook> {
         let unseen = LabelSelectorRequirement {
             key: "kubernetes.io/metadata.name".into(),
             operator: "NotIn".into(),
@@ -183,7 +234,32 @@ impl Registrar {
             side_effects: if interest.side_effects { "NoneOnDryRun" } else { "None" }.into(),
             timeout_seconds: Some(TIMEOUT_SECONDS),
         };
-        self.hooks.iter().filter_map(|hook| Some(webhook(hook.name(), hook.interest()?))).collect()
+        let interest = |hook: &Arc<dyn Hook>| hook.interest().filter(|it| it.validating == validating);
+        self.hooks.iter().filter_map(|hook| Some(webhook(hook.name(), interest(hook)?))).collect()
+    }
+}
+
+fn mark(configuration: &mut impl ResourceExt) {
+    configuration.meta_mut().name = Some(WEBHOOK.into());
+    configuration.labels_mut().insert(MANAGED_BY.into(), TIDEMARK.into());
+    // Otherwise AKS keeps adding to each namespaceSelector what this would keep removing.
+    configuration.annotations_mut().insert("admissions.enforcer/disabled".into(), "true".into());
+}
+
+/// The two kinds of webhook have the same fields, but for the reinvocation policy.
+fn as_validating(webhook: MutatingWebhook) -> ValidatingWebhook {
+    ValidatingWebhook {
+        name: webhook.name,
+        admission_review_versions: webhook.admission_review_versions,
+        client_config: webhook.client_config,
+        failure_policy: webhook.failure_policy,
+        match_conditions: webhook.match_conditions,
+        match_policy: webhook.match_policy,
+        namespace_selector: webhook.namespace_selector,
+        object_selector: webhook.object_selector,
+        rules: webhook.rules,
+        side_effects: webhook.side_effects,
+        timeout_seconds: webhook.timeout_seconds,
     }
 }
 

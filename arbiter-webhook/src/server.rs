@@ -3,6 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use axum::body::Bytes;
@@ -43,6 +44,8 @@ pub struct Options {
     /// Ends each hook's path, and is the same on every replica. Anyone can reach the port, and a review
     /// names its own user, so only who can read the registration may call.
     pub token: String,
+    /// The server keeps this true while the webhooks on quotas and their Pods are registered.
+    pub quota_hooks_registered: Arc<AtomicBool>,
 }
 
 #[derive(Debug, thiserror::Error)]

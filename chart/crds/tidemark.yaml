@@ -252,6 +252,9 @@ spec:
                       minimum: 0.001
                       nullable: true
                       type: number
+                      x-kubernetes-validations:
+                      - message: a weight must be above 0
+                        rule: self > 0.0
                   type: object
                 description: Exceptions, by the name of the namespace.
                 maxProperties: 5000
@@ -276,6 +279,19 @@ spec:
                       enabled:
                         default: false
                         type: boolean
+                      follow:
+                        description: >-
+                          Further keys of the quota that then follow its requests in proportion. One that
+                          it lacks is not added.
+                        items:
+                          description: A key of a ResourceQuota that can follow its requests.
+                          enum:
+                          - limits.cpu
+                          - limits.memory
+                          - pods
+                          type: string
+                        maxItems: 3
+                        type: array
                       name:
                         description: >-
                           By default the first quota by name that has no scope and limits CPU or memory
@@ -309,7 +325,37 @@ spec:
                         minLength: 1
                         nullable: true
                         type: string
+                      perTeam:
+                        additionalProperties:
+                          properties:
+                            cpu:
+                              maxLength: 40
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                            memory:
+                              maxLength: 40
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        description: Other amounts for some teams, by the value of the label.
+                        maxProperties: 1000
+                        type: object
+                      teamLabel:
+                        description: |-
+                          A label on namespaces. Each of its values is a team, with a budget of its own of these amounts.
+                          The namespaces without the label share one more.
+                        maxLength: 317
+                        minLength: 1
+                        nullable: true
+                        type: string
                     type: object
+                    x-kubernetes-validations:
+                    - message: perTeam needs teamLabel
+                      rule: has(self.teamLabel) || !has(self.perTeam)
                   defaultRequests:
                     description: >-
                       Requests for containers that state none, which a quota would refuse. Set
@@ -328,6 +374,44 @@ spec:
                         nullable: true
                         pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                         x-kubernetes-int-or-string: true
+                    type: object
+                  growth:
+                    description: How far a quota may rise within 5 minutes. The largest of these rules holds.
+                    nullable: true
+                    properties:
+                      factor:
+                        description: To this multiple of what it was. By default 2.
+                        format: double
+                        maximum: 1000.0
+                        minimum: 1.0
+                        nullable: true
+                        type: number
+                      idleShare:
+                        description: >-
+                          By this share of the cluster's unrequested capacity, less what others were
+                          granted of it. By default 0.25.
+                        format: double
+                        maximum: 1.0
+                        minimum: 0.0
+                        nullable: true
+                        type: number
+                      step:
+                        description: By this much. By default 2 cores and 4Gi.
+                        nullable: true
+                        properties:
+                          cpu:
+                            maxLength: 40
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          memory:
+                            maxLength: 40
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                        type: object
                     type: object
                   max:
                     description: The highest quota. For an adopted quota, by default its value before adoption.
@@ -376,6 +460,9 @@ spec:
                 maximum: 1000000.0
                 minimum: 0.001
                 type: number
+                x-kubernetes-validations:
+                - message: a weight must be above 0
+                  rule: self > 0.0
             required:
             - namespaceSelector
             type: object
@@ -388,6 +475,63 @@ spec:
           status:
             nullable: true
             properties:
+              budgets:
+                description: The stated budgets that its namespaces share, by name. At most 500 are listed.
+                items:
+                  properties:
+                    cpu:
+                      nullable: true
+                      properties:
+                        left:
+                          default: ""
+                          description: What new Pods can still get.
+                          type: string
+                        quotas:
+                          default: ""
+                          description: >-
+                            The sum of the quotas. What is not used of them is taken back when another
+                            namespace needs it.
+                          type: string
+                        total:
+                          default: ""
+                          type: string
+                        used:
+                          default: ""
+                          description: The requests of the Pods, without those that have long found no node.
+                          type: string
+                      type: object
+                    memory:
+                      nullable: true
+                      properties:
+                        left:
+                          default: ""
+                          description: What new Pods can still get.
+                          type: string
+                        quotas:
+                          default: ""
+                          description: >-
+                            The sum of the quotas. What is not used of them is taken back when another
+                            namespace needs it.
+                          type: string
+                        total:
+                          default: ""
+                          type: string
+                        used:
+                          default: ""
+                          description: The requests of the Pods, without those that have long found no node.
+                          type: string
+                      type: object
+                    name:
+                      default: ""
+                      description: For a team, the budget's name, a slash and the team.
+                      type: string
+                    namespaces:
+                      default: 0
+                      description: The namespaces that share it, under any policy.
+                      format: int64
+                      type: integer
+                  type: object
+                type: array
               conditions:
                 items:
                   properties:
@@ -517,6 +661,11 @@ spec:
                 description: The ResourceQuota that Tidemark took over, as it was then.
                 nullable: true
                 properties:
+                  following:
+                    additionalProperties:
+                      type: string
+                    description: The values that were decided for the keys that follow the requests.
+                    type: object
                   name:
                     type: string
                   original:
@@ -524,11 +673,18 @@ spec:
                       type: string
                     default: {}
                     description: >-
-                      Its limits on CPU and memory requests, by key. One that is absent here was
+                      The keys that Tidemark took over. A limit on requests that is absent here was
                       absent there.
                     type: object
                 required:
                 - name
+                type: object
+              answeredRequests:
+                additionalProperties:
+                  type: string
+                description: >-
+                  The time of each replica's request that these decisions take into account. Not
+                  an interface.
                 type: object
               conditions:
                 items:
@@ -580,6 +736,10 @@ spec:
                     type: string
                   message:
                     description: What decided it, in a sentence.
+                    nullable: true
+                    type: string
+                  nextRiseTime:
+                    description: When the growth limit that holds the quota next gives way.
                     nullable: true
                     type: string
                   oversell:
@@ -718,6 +878,10 @@ spec:
                     description: What decided it, in a sentence.
                     nullable: true
                     type: string
+                  nextRiseTime:
+                    description: When the growth limit that holds the quota next gives way.
+                    nullable: true
+                    type: string
                   oversell:
                     description: How much of the declared requests may be shrunk.
                     nullable: true
@@ -773,6 +937,87 @@ spec:
                 description: The QuotaPolicy that governs the namespace.
                 nullable: true
                 type: string
+              raiseRequests:
+                additionalProperties:
+                  description: One replica's request for room for the Pods that it is admitting.
+                  properties:
+                    keys:
+                      default: []
+                      items:
+                        description: The request for one key of the quota. Amounts are cores, bytes or Pods.
+                        properties:
+                          incoming:
+                            default: 0.0
+                            format: double
+                            type: number
+                          key:
+                            default: ""
+                            type: string
+                          largestPod:
+                            default: 0.0
+                            format: double
+                            type: number
+                          smallestPod:
+                            default: 0.0
+                            format: double
+                            type: number
+                          used:
+                            default: 0.0
+                            description: What counts against the quota without the incoming Pods.
+                            format: double
+                            type: number
+                          wanted:
+                            default: 0.0
+                            description: The quota under which the Pods fit even if every other replica admits as many.
+                            format: double
+                            type: number
+                        type: object
+                      type: array
+                    time:
+                      default: ""
+                      type: string
+                  type: object
+                description: >-
+                  Each replica's last request for room for the Pods that it was admitting. Not an
+                  interface.
+                type: object
+              refusedPods:
+                additionalProperties:
+                  description: A Pod that the quota refused, and whose owner Tidemark does not watch.
+                  properties:
+                    name:
+                      default: ""
+                      description: The name that it had then.
+                      type: string
+                    owner:
+                      description: Its owner, as `Kind/name`.
+                      nullable: true
+                      type: string
+                    requests:
+                      default: {}
+                      properties:
+                        cpu:
+                          maxLength: 40
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        memory:
+                          maxLength: 40
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    time:
+                      default: ""
+                      description: When it was last tried, to within a minute.
+                      type: string
+                  type: object
+                description: >-
+                  The refused Pods that count as demand though no workload lacks them, by name or
+                  name prefix.
+                type: object
               resourceQuota:
                 description: The ResourceQuota that Tidemark manages, or would in Enforce.
                 nullable: true

@@ -14,6 +14,7 @@ rules:
 - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}
+- {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list, watch]}
 - {apiGroups: [metrics.k8s.io], resources: [pods, nodes], verbs: [list]}
 # `patch` is for the annotation that wakes a workload after a raise.
 - {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [list, watch, patch]}
@@ -25,8 +26,8 @@ rules:
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- if .Values.webhook.enabled }}
-- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [create]}
-- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [tidemark-webhook], verbs: [get, update]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [create]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], resourceNames: [tidemark-webhook], verbs: [get, update]}
 {{- end }}
 {{- if .Values.rbac.nodes }}
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, patch]}

@@ -14,8 +14,12 @@ rules:
 - {apiGroups: [""], resources: [namespaces], resourceNames: [{{ quote .Release.Namespace }}], verbs: [patch]}
 - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [get, list, patch]}
 - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [get, list, patch, delete]}
+# These are for waking the workloads that a quota had blocked.
+- {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [list, patch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, patch]}
+- {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, patch]}
 - {apiGroups: [tidemark.io], resources: [quotapolicies, nodepolicies, quotaforecasts], verbs: [list, delete]}
-- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [tidemark-webhook], verbs: [delete]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], resourceNames: [tidemark-webhook], verbs: [delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

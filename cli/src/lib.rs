@@ -68,8 +68,8 @@ enum Command {
     Audit(audit::Args),
     /// Check that a cluster is fit for Tidemark, and say how to fix what is not
     Doctor(doctor::Args),
-    /// Stop all enforcement at once
-    Pause(args::ClusterArgs),
+    /// Make every policy act as Observe. Quotas stay in force
+    Pause(pause::Args),
     /// Start enforcement again
     Resume(args::ClusterArgs),
     /// Give shrunk Pods their declared requests back

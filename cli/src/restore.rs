@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use anyhow::bail;
+use tidemark_admin::audit::Command;
 use tidemark_admin::restore::{RestoreOptions, RestoreReport, Restored, ShrunkPod, restore};
 use tidemark_features::Resource;
 
 use crate::args::{ClusterArgs, duration};
 use crate::output;
+use crate::pause::audit;
 use crate::table::printable;
 
 #[derive(clap::Args, Debug)]
@@ -65,14 +67,20 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     let mut count = 0;
     let mut left_shrunk = 0;
-    restore(&client, &args.cluster.tidemark_namespace, options, |report| {
+    let result = restore(&client, &args.cluster.tidemark_namespace, options, |report| {
         count += 1;
         if report.result.is_err() {
             left_shrunk += 1;
         }
         output::print(&line(&report))
     })
-    .await?;
+    .await;
+    if !args.dry_run && (result.is_ok() || count > 0) {
+        let detail =
+            format!("{} of {count} shrunk Pods got their declared requests back", count - left_shrunk);
+        audit(&client, &args.cluster, Command::Restore, args.namespace.as_deref(), &detail).await;
+    }
+    result?;
     if count == 0 {
         output::print("No Pod is shrunk.\n")?;
     }

@@ -6,7 +6,10 @@
 //! namespace that shares nothing with another.
 
 mod budget;
+mod contention;
 pub mod fair_share;
+pub mod follow;
+mod growth;
 mod inputs;
 mod pacing;
 mod planner;
@@ -14,12 +17,15 @@ mod reason;
 mod state;
 mod want;
 
-pub use budget::{ClusterCapacity, StatedBudget};
-pub use inputs::{AdminEdit, DEFAULT_MIN, ForecastInputs, Inputs, QuotaLimits, RequestTotals};
-pub use pacing::{Decision, FALL_SECONDS, GROWTH_SECONDS, restart_at_edit};
-pub use planner::{Participant, PlannedQuota, decide, plan};
+pub use contention::ClusterCapacity;
+pub use growth::GROWTH_SECONDS;
+pub use inputs::{
+    AdminEdit, DEFAULT_MIN, ForecastInputs, GrowthRule, IncomingPods, Inputs, QuotaLimits, RequestTotals,
+};
+pub use pacing::{Decision, FALL_SECONDS, restart_at_edit};
+pub use planner::{Participant, PlannedQuota, StatedBudget, decide, plan};
 pub use reason::Reason;
-pub use state::{Lull, Rise, State};
+pub use state::{DailyPeak, Lull, Rise, State};
 pub use want::{HEADROOM, want};
 
 #[cfg(test)]

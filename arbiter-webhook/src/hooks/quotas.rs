@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::context::WebhookContext;
 use async_trait::async_trait;
-use tidemark_cluster::crd::{EditOutcome, EditStatus, Mode, ResourceAmounts};
+use tidemark_cluster::crd::{EditOutcome, EditStatus, ResourceAmounts};
 use tidemark_cluster::names::{BREAK_GLASS, OVERRIDE, TIDEMARK};
 use tidemark_cluster::overrides::Managed;
 use tidemark_cluster::overrides::{Hold, Override};
@@ -219,11 +219,7 @@ impl Hook for Quotas {
     }
 
     fn interest(&self) -> Option<Interest> {
-        let index = self.context.index.read();
-        let wanted = index
-            .policies()
-            .values()
-            .any(|it| it.spec.quota.is_some() && index.mode(it.spec.mode) == Mode::Enforce);
+        let wanted = self.context.index.read().enforces_quotas();
         wanted.then(|| Interest {
             resource: "resourcequotas",
             operations: &["CREATE", "UPDATE", "DELETE"],

@@ -68,13 +68,7 @@ impl Manager for Queues {
         let shares = PerResource::from_fn(|r| {
             let claim = |at: usize| {
                 let asked = self.basis.0[at] as f64 * setup.workloads[at].pod[r];
-                ResourceClaim {
-                    weight: self.weights[at][r],
-                    quota: asked,
-                    need: asked,
-                    scheduled: 0.0,
-                    surge: 0.0,
-                }
+                ResourceClaim { weight: self.weights[at][r], least: 0.0, most: asked }
             };
             share(up as f64 * setup.node[r], &(0..self.weights.len()).map(claim).collect::<Vec<_>>())
         });

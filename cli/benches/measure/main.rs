@@ -10,6 +10,7 @@ mod lab;
 mod learner;
 mod objects;
 mod predict;
+mod raise;
 mod scale;
 mod tenants;
 
@@ -46,11 +47,12 @@ fn main() {
         "predict" => predict::run(),
         "follower" => tenants::follower(),
         "admission" => control::admission(),
+        "raise" => raise::run(),
         "reaction" => control::reaction(),
         "index" => scale::index(share()),
         "cluster" => scale::cluster(share().unwrap_or(0.1)),
         _ => println!(
-            "name one: backtest [FILE], learner [FILE], predict, follower, admission, reaction, index, cluster [SHARE]"
+            "name one: backtest [FILE], learner [FILE], predict, follower, admission, raise, reaction, index, cluster [SHARE]"
         ),
     }
 }

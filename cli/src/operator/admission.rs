@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
@@ -85,6 +86,11 @@ impl Args {
             events: context.events.clone(),
             reviewer: context.reviewer.clone(),
             signer: context.signer.clone(),
+            identity: context.identity.clone(),
+            replicas: Arc::new({
+                let context = context.clone();
+                move || context.replicas()
+            }),
         };
         let metrics = Metrics::default();
         context.service.metrics.register(Box::new(metrics.clone()));
@@ -111,7 +117,7 @@ impl Args {
         });
         let Some(endpoint) = self.webhook_url.clone().map(Endpoint::Url).or(service) else {
             tracing::info!(
-                "serving no webhook, so no Pod is shrunk and edits are rolled back afterwards; see --webhook-url"
+                "serving no webhook, so no quota is raised ahead of a refusal, no Pod is shrunk, and edits are rolled back afterwards; see --webhook-url"
             );
             return Ok(None);
         };
@@ -127,6 +133,7 @@ impl Args {
             namespace,
             certificates: self.webhook_certs.clone(),
             ca_lifetime: self.webhook_ca_lifetime.unwrap_or(DEFAULT_CA_LIFETIME),
+            quota_hooks_registered: context.quota_hooks_registered.clone(),
             // A Service's path must be spelled like a DNS name.
             token: context.signer.sign("webhook", "path").to_lowercase().replace(['-', '_'], "0"),
         };

@@ -169,7 +169,7 @@ fn an_edit_is_accepted_rolled_back_or_refused_by_how_far_it_is_over() {
     expect(admin.set("patch", "100m"), 0, &[]);
     until("the minimum", || team.quota(), |quota| *quota == 1.0);
     team.deploy("web", 2, "500m");
-    team.await_forecast("/cpu/quota", "1500m");
+    until("room to roll", || team.quota(), |quota| *quota >= 1.5);
     expect(admin.set("patch", "1"), 0, &["Warning:", "will raise it again"]);
     expect(
         admin.kubectl(&["create", "quota", "tidemark", "--hard=requests.cpu=11", "--dry-run=server"]),

@@ -11,6 +11,8 @@ use crate::common::{BINARY, said, stdout, tidemark};
 pub const API: &str = "tidemark.io/v1alpha1";
 pub const WEBHOOKS: &str =
     "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/tidemark-webhook";
+pub const VALIDATING_WEBHOOKS: &str =
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/tidemark-webhook";
 
 pub fn plane() -> Option<ControlPlane> {
     let plane = ControlPlane::start()?;
@@ -22,6 +24,51 @@ pub fn plane() -> Option<ControlPlane> {
 pub fn operator(cluster: &Cluster, flags: &[&str]) -> Operator {
     let url = format!("https://127.0.0.1:{}", free_port());
     Operator::start(BINARY, cluster, &[&["--webhook-url", &url, "--sample-interval", "1s"], flags].concat())
+}
+
+/// Two replicas, each of which is sent the Pods whose label `replica` is its number.
+///
+/// The API server keeps one connection to a URL, so a proxy would send every Pod to the same replica. The
+/// URL that they register therefore hangs up, and a copy of their webhook reaches each. A policy must be
+/// enforcing a quota already.
+pub fn two_replicas(plane: &ControlPlane) -> [Operator; 2] {
+    let hangs_up = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", hangs_up.local_addr().unwrap());
+    std::thread::spawn(move || for _ in hangs_up.incoming() {});
+    let addresses = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
+    let start =
+        |address| Operator::start(BINARY, plane, &["--webhook-url", &url, "--webhook-listen", address]);
+    let replicas = [start(&addresses[0]), start(&addresses[1])];
+
+    let registered =
+        until("the webhook", || plane.get(VALIDATING_WEBHOOKS)["webhooks"][0].clone(), Value::is_object);
+    let copy = |number: usize| {
+        let own_url = registered["clientConfig"]["url"]
+            .as_str()
+            .unwrap()
+            .replace(&url, &format!("https://{}", addresses[number]));
+        let selector = json!({"matchLabels": {"replica": number.to_string()}});
+        let name = format!("replica-{number}.example.com");
+        with(
+            registered.clone(),
+            json!({"name": name, "clientConfig": {"url": own_url}, "objectSelector": selector}),
+        )
+    };
+    plane.apply(&json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "replicas"}, "webhooks": [copy(0), copy(1)],
+    }));
+    let token = admin_token(plane);
+    for replica in &replicas {
+        let metrics = || replica.call("GET", "/metrics", Some(&token), "").1;
+        until("both replicas", || metrics().contains("tidemark_operator_replicas 2"), |both| *both);
+    }
+    replicas
+}
+
+/// A Pod that nothing would create again if it were refused.
+pub fn bare_pod(name: &str, cpu: &str) -> Value {
+    json!({"metadata": {"name": name}, "spec": {"terminationGracePeriodSeconds": 0, "containers": [container("app", cpu)]}})
 }
 
 /// For the tests that disturb nothing but their own namespaces. Its node has room for everything.
@@ -41,6 +88,11 @@ pub fn amount(text: &Value) -> f64 {
 
 pub fn enforce(max_cpu: &str) -> Value {
     json!({"mode": "Enforce", "quota": {"max": {"cpu": max_cpu, "memory": "100Gi"}}})
+}
+
+/// As [`enforce`], with a growth limit that does not depend on the cluster's idle capacity.
+pub fn enforce_doubling(max_cpu: &str) -> Value {
+    with(enforce(max_cpu), json!({"quota": {"growth": {"idleShare": 0}}}))
 }
 
 pub fn with(mut base: Value, more: Value) -> Value {
@@ -119,6 +171,36 @@ impl<'a> Team<'a> {
             },
         );
         self.cluster.delete(&self.path("v1", "ResourceQuota", "gate"));
+    }
+
+    /// Waits until Kubernetes holds the namespace to a quota of this name.
+    #[track_caller]
+    pub fn await_enforced(self, name: &str) {
+        let used = || self.cluster.get(&self.path("v1", "ResourceQuota", name))["status"]["used"].clone();
+        until("a quota in force", used, Value::is_object);
+    }
+
+    /// Tries once.
+    pub fn create_pod(self, pod: &Value) -> Result<Value, tidemark_e2e::Refused> {
+        self.cluster.request("POST", &self.path("v1", "Pod", ""), "application/json", pod)
+    }
+
+    /// Creates 200 bare Pods of mixed sizes, 20 at a time, for [`two_replicas`]. Returns the seconds that
+    /// each took, or its refusal.
+    pub fn burst(self) -> Vec<Result<f64, tidemark_e2e::Refused>> {
+        let create = |number: usize| {
+            let cpu = ["50m", "100m", "250m", "500m", "2", "100m", "1"][number % 7];
+            let labels = json!({"metadata": {"labels": {"replica": (number % 2).to_string()}}});
+            let started = std::time::Instant::now();
+            self.create_pod(&with(bare_pod(&format!("task-{number}"), cpu), labels))?;
+            Ok(started.elapsed().as_secs_f64())
+        };
+        std::thread::scope(|scope| {
+            let sender =
+                |first: usize| scope.spawn(move || (first..200).step_by(20).map(create).collect::<Vec<_>>());
+            let senders: Vec<_> = (0..20).map(sender).collect();
+            senders.into_iter().flat_map(|sender| sender.join().unwrap()).collect()
+        })
     }
 
     /// Those that are not on their way out.

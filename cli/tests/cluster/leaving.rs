@@ -62,10 +62,10 @@ fn status_savings_doctor_pause_restore_and_uninstall() {
     let grades = || {
         let output = tidemark(["doctor", "--json"]).env("KUBECONFIG", plane.kubeconfig()).output().unwrap();
         let findings: Value = serde_json::from_slice(&output.stdout).unwrap();
-        ["version", "rights", "usage", "webhook", "certificates", "gitops", "shortfall"]
+        ["version", "rights", "usage", "webhook", "certificates", "gitops", "shortfall", "raising", "counts"]
             .map(|check| findings[check]["grade"].as_str().unwrap().to_owned())
     };
-    assert_eq!(grades(), ["ok", "ok", "fail", "ok", "ok", "warn", "warn"]);
+    assert_eq!(grades(), ["ok", "ok", "fail", "ok", "ok", "warn", "warn", "ok", "ok"]);
 
     assert_eq!(run(&plane, &["pause"]).0, 0);
     team.await_condition("Ready", "Paused");
@@ -94,4 +94,41 @@ fn status_savings_doctor_pause_restore_and_uninstall() {
         json!([{"key": "theirs", "effect": "PreferNoSchedule"}])
     );
     assert_eq!(plane.list("/api/v1/namespaces/tidemark-system/secrets").len(), 0);
+}
+
+#[test]
+fn a_release_opens_the_quotas_and_wakes_what_was_blocked_as_does_uninstalling_and_both_are_on_record() {
+    let Some(plane) = plane() else { return };
+    plane.add_node("roomy", &json!({}), "100", "400Gi");
+    let mut operator = operator(&plane, &[]);
+    let made = Team::new(&plane, "made").policy(enforce_doubling("8"));
+    let adopted = Team::new(&plane, "adopted");
+    adopted.apply("v1", "ResourceQuota", "old", json!({"spec": {"hard": {"cpu": "6"}}}));
+    adopted.policy(json!({"mode": "Enforce", "quota": {"adopt": {"enabled": true}, "budget": {"cpu": "2"}}}));
+    made.await_enforced("tidemark");
+    until("the budget", || adopted.hard("old"), |hard| hard["cpu"] == "2");
+
+    assert_has(&run(&plane, &["pause"]).1, &["stay in force", "--release"]);
+    made.await_condition("Ready", "Paused");
+    made.deploy("web", 10, "1");
+    made.await_running(1);
+    let (code, text) = run(&plane, &["pause", "--release"]);
+    assert!(code == 0 && text.contains("wake ReplicaSet/web-"), "{text}");
+    assert_eq!((made.quota(), adopted.hard("old")), (8.0, json!({"cpu": "6"})));
+    made.await_running(8);
+
+    assert_eq!(run(&plane, &["restore", "made"]).0, 0);
+    assert_eq!(run(&plane, &["resume"]).0, 0);
+    until("the budget again", || adopted.hard("old"), |hard| hard["cpu"] == "2");
+    let token = admin_token(&plane);
+    let audit = || run(&plane, &["audit", "--server", &operator.grpc, "--token", &token]).1;
+    let log = until("the audit log", audit, |log| log.contains("Resumed"));
+    let counts = ["Paused", "QuotasReleased", "RequestsRestored"].map(|action| log.matches(action).count());
+    assert_eq!(counts, [2, 1, 1], "{log}");
+
+    operator.process.kill();
+    let (code, text) = run(&plane, &["uninstall"]);
+    assert!(code == 0 && text.contains("wake ReplicaSet/web-"), "{text}");
+    assert!(plane.get(VALIDATING_WEBHOOKS).is_null());
+    made.await_running(10);
 }

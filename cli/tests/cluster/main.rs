@@ -1,6 +1,7 @@
 //! The operator on a real control plane, and under `kubelets` on real nodes.
 
 mod access;
+mod alone;
 mod arbiter;
 mod certificates;
 #[path = "../common/mod.rs"]
@@ -13,5 +14,6 @@ mod leaving;
 mod manifests;
 mod oversell;
 mod quotas;
+mod raising;
 mod simulation;
 mod upgrade;

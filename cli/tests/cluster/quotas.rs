@@ -66,7 +66,7 @@ fn a_runaway_stops_at_the_growth_limit_and_at_max() {
     for (name, max, cores, pods, reason) in
         [("runaway", "50", 3.0, 6, "GrowthLimit"), ("capped", "2", 2.0, 4, "Max")]
     {
-        let team = Team::new(plane, name).policy(enforce(max));
+        let team = Team::new(plane, name).policy(enforce_doubling(max));
         until("a first quota", || team.quota(), |quota| *quota == 1.0);
         team.close_gate();
         team.deploy("web", 200, "500m");
@@ -166,6 +166,10 @@ fn the_api_server_refuses_a_policy_that_makes_no_sense() {
         (json!({"quota": {"max": {"memory": "1GB"}}}), "spec.quota.max.memory"),
         (json!({"oversell": {"memory": {"max": 1.4}}}), "spec.oversell.memory.max"),
         (json!({"weight": -1}), "spec.weight"),
+        (json!({"weight": 0}), "a weight must be above 0"),
+        (json!({"perNamespace": {"shop": {"weight": 0}}}), "a weight must be above 0"),
+        (json!({"quota": {"growth": {"factor": 0.5}}}), "spec.quota.growth.factor"),
+        (json!({"quota": {"budget": {"perTeam": {"web": {"cpu": 1}}}}}), "perTeam needs teamLabel"),
     ] {
         let spec = with(json!({"namespaceSelector": {"matchLabels": {"policy": "none"}}}), spec);
         let refused = plane

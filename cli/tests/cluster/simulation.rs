@@ -43,7 +43,7 @@ fn a_tenant_that_outgrows_two_nodes_has_the_pods_that_the_simulator_says() {
             )),
             Strategy::Fixed(_) => team.policy(crate::oversell::halved()).await_admitted(0.5),
             Strategy::Tidemark { .. } => {
-                team.policy(enforce("50")).await_forecast("/cpu/quota", "1");
+                team.policy(enforce_doubling("50")).await_forecast("/cpu/quota", "1");
                 team.close_gate();
             }
             _ => {}

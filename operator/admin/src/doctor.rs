@@ -2,6 +2,7 @@
 
 mod finding;
 mod install;
+mod quotas;
 mod rights;
 mod safety;
 
@@ -28,6 +29,8 @@ pub async fn examine(
         ("usage", install::usage(client, &index, prometheus).await),
         ("webhook", install::webhook(client, &index).await),
         ("certificates", install::certificates(client).await),
+        ("raising", quotas::raising(client, &index).await),
+        ("counts", Ok(quotas::counts(&index))),
         ("eviction", safety::eviction_thresholds(client, &index).await),
         ("gitops", safety::gitops(client, &index).await),
         ("shortfall", Ok(safety::shortfall(&index))),

@@ -1,10 +1,12 @@
 //! Undoes everything that Tidemark has done to a cluster, except to shrunk Pods.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod, Secret};
@@ -18,9 +20,11 @@ use tidemark_cluster::names::{
 };
 use tidemark_cluster::write::set_taints;
 use tidemark_controller::quota::steps::{self, Step, deleted};
+use tidemark_controller::quota::wake::wake;
 use tidemark_features::Resource;
 
 use crate::read::{self, failed};
+use crate::wake::{lacking_pods, quotas_in_force};
 use crate::{pause, restore};
 
 /// How long to wait for the operator's Pods to go, and how often to look.
@@ -151,6 +155,22 @@ impl Uninstaller<'_> {
         Ok(())
     }
 
+    /// Wakes the workloads that lack Pods, wherever Tidemark held a quota `before`.
+    async fn wake_blocked(&self, before: &Index, index: &mut Index) -> anyhow::Result<()> {
+        let held =
+            before.namespaces().iter().filter(|(_, namespace)| !steps::leave(namespace, None).is_empty());
+        let namespaces: BTreeSet<_> = held.map(|(name, _)| name.clone()).collect();
+        if namespaces.is_empty() {
+            return Ok(());
+        }
+        quotas_in_force(self.client, &namespaces).await?;
+        for (namespace, workload) in lacking_pods(self.client, index, &namespaces).await? {
+            self.act(format!("wake {workload} in {namespace}"), wake(self.client, &namespace, &workload))
+                .await?;
+        }
+        Ok(())
+    }
+
     async fn release_nodes(&self, index: &Index) -> anyhow::Result<()> {
         let api = Api::<Node>::all(self.client.clone());
         for (name, node) in index.nodes() {
@@ -199,6 +219,7 @@ pub async fn uninstall(
     uninstaller.stop_workloads().await?;
     let running_operator = pauses && uninstaller.operator_is_running().await?;
     uninstaller.delete(Api::<MutatingWebhookConfiguration>::all(client.clone()), WEBHOOK).await?;
+    uninstaller.delete(Api::<ValidatingWebhookConfiguration>::all(client.clone()), WEBHOOK).await?;
     for name in before.policies().keys() {
         uninstaller.delete(Api::<QuotaPolicy>::all(client.clone()), name).await?;
     }
@@ -206,9 +227,10 @@ pub async fn uninstall(
         uninstaller.delete(Api::<NodePolicy>::all(client.clone()), name).await?;
     }
 
-    let index = read::index(client, namespace).await?;
+    let mut index = read::index(client, namespace).await?;
     uninstaller.release_namespaces(&index).await?;
     uninstaller.release_nodes(&index).await?;
+    uninstaller.wake_blocked(&before, &mut index).await?;
     if !running_operator {
         for name in [TIDEMARK, REPLICAS] {
             uninstaller.delete(uninstaller.own::<Lease>(), name).await?;

@@ -3,6 +3,7 @@
 
 mod admission;
 mod common;
+mod incoming;
 mod node_policy;
 mod node_policy_status;
 mod quota_forecast;
@@ -10,6 +11,7 @@ mod quota_policy;
 
 pub use admission::*;
 pub use common::*;
+pub use incoming::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };

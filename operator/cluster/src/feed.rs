@@ -23,7 +23,7 @@ use crate::crd::{NodePolicy, QuotaForecast, QuotaPolicy};
 use crate::errors::describe;
 use crate::index::{Index, Indexed};
 use crate::lenient::Lenient;
-use crate::slim::VerticalPodAutoscaler;
+use crate::slim::{ArgoRollout, VerticalPodAutoscaler};
 use crate::watch::SharedIndex;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -80,6 +80,7 @@ pub fn watch_all(index: &SharedIndex, client: &Client, supervisor: &Supervisor) 
     feeds.start::<batch::Job>(Need::Required, None);
     feeds.start::<autoscaling::HorizontalPodAutoscaler>(Need::Required, None);
     feeds.start::<VerticalPodAutoscaler>(Need::IfServed, None);
+    feeds.start::<ArgoRollout>(Need::IfServed, None);
     feeds.start::<NodePolicy>(Need::Required, None);
     feeds.start::<QuotaPolicy>(Need::Required, None);
     feeds.start::<QuotaForecast>(Need::Required, None);

@@ -30,7 +30,7 @@ pub const OVERSELL: &str = "tidemark.io/oversell";
 pub const BREAK_GLASS: &str = "tidemark.io/break-glass";
 /// Label on a namespace: the alert receiver of its owners.
 pub const CONTACT: &str = "tidemark.io/contact";
-/// The name of the MutatingWebhookConfiguration, and of the Secret that holds its CA.
+/// The name of both webhook configurations, and of the Secret that holds their CA.
 pub const WEBHOOK: &str = "tidemark-webhook";
 /// Annotation on a workload, changed to make its controller try again at once.
 pub const WOKEN_AT: &str = "tidemark.io/woken-at";
@@ -40,6 +40,8 @@ pub const PEER_ADDRESS: &str = "tidemark.io/peer-address";
 pub const OVERRIDE: &str = "tidemark.io/override";
 /// Annotation on Tidemark's own namespace. While it is there, every policy acts as Observe.
 pub const PAUSED: &str = "tidemark.io/paused";
+/// The annotation on Tidemark's own namespace with the last pauses, resumes and restores, for the audit log.
+pub const ADMIN_ACTIONS: &str = "tidemark.io/admin-actions";
 /// Label on a quota in a dry run. The webhook answers with an annotation of this name, which shows that
 /// the API server reaches it.
 pub const PROBE: &str = "tidemark.io/probe";

@@ -12,6 +12,7 @@ mod pool;
 mod quota;
 mod refusal;
 mod resources;
+mod rollout;
 mod vpa;
 mod workload;
 
@@ -26,5 +27,6 @@ pub use pool::Pool;
 pub use quota::*;
 pub use refusal::*;
 pub use resources::*;
+pub use rollout::ArgoRollout;
 pub use vpa::*;
 pub use workload::*;

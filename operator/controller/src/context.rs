@@ -1,6 +1,7 @@
 //! What every part of a running operator shares.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use kube::Client;
@@ -52,6 +53,8 @@ pub struct Context {
     pub usage: watch::Sender<Option<Arc<Measurement>>>,
     /// The leader's newest plan; empty on a follower, which reads the QuotaForecasts instead.
     pub plan: watch::Sender<Arc<Plan>>,
+    /// Whether the API server has been told to call the webhooks on quotas and their Pods.
+    pub quota_hooks_registered: Arc<AtomicBool>,
     pub(crate) counters: Counters,
 }
 
@@ -61,6 +64,11 @@ impl Context {
         if let Err(error) = self.state.set_sections(based_on, updates).await {
             tracing::debug!("storing sections with the model: {error}");
         }
+    }
+
+    /// How many replicas are running, this one included.
+    pub fn replicas(&self) -> u32 {
+        self.counters.replicas.get().try_into().unwrap_or(1).max(1)
     }
 
     /// The term in which this replica may write: it leads, and its index is complete. Pass the term to

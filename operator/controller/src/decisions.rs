@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tidemark_plumbing::supervisor::while_waiting;
-use tidemark_state::decisions::{Decisions, PublishedDecision};
+use tidemark_state::decisions::{Decisions, Explanation, PublishedDecision};
 use tidemark_state::sections::{NamespaceSection, SectionUpdate};
 
 use crate::context::Context;
@@ -20,11 +20,11 @@ pub(crate) async fn run(context: Context) {
             let planned =
                 plan.namespaces.get(&forecast.name).filter(|it| forecast.uid.as_ref() == Some(&it.uid));
             let decisions = Decisions::from_fn(|resource| {
-                let quota = planned?.decisions[resource]?;
+                let quota = planned?.decisions[resource].as_ref()?;
                 let (ratio, ratio_reason) = planned?.ratios[resource].clone();
                 Some(PublishedDecision {
                     quota: quota.quota.to_f64(),
-                    quota_reason: quota.reason.into(),
+                    quota_reason: Explanation { text: quota.message(), ..quota.reason.into() },
                     ratio,
                     ratio_reason,
                 })

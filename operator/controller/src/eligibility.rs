@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use tidemark_cluster::crd::{Condition, Eligibility, QuotaForecastStatus};
+use tidemark_cluster::crd::{Condition, Eligibility, OversellSpec, QuotaForecastStatus};
 use tidemark_cluster::index::Index;
 use tidemark_cluster::oversell;
 use tidemark_cluster::slim::Policy;
@@ -108,11 +108,16 @@ pub(crate) struct CachedSplit {
     split: Split,
 }
 
+/// What of a policy bears on a split. Its status changes often, and does not.
+fn terms(policy: &Policy) -> (&str, &OversellSpec) {
+    (&policy.name, &policy.spec.oversell)
+}
+
 impl CachedSplit {
     pub fn get(&mut self, index: &Index, name: &str) -> &Split {
         let revision = index.namespace(name).map(|namespace| namespace.revision);
         let policy = index.policy_for(name);
-        if self.revision != revision || self.policy.as_ref().map(Arc::as_ptr) != policy.map(Arc::as_ptr) {
+        if self.revision != revision || self.policy.as_deref().map(terms) != policy.map(|it| terms(it)) {
             *self = Self { revision, policy: policy.cloned(), split: Split::of(index, name, None) };
         }
         &self.split

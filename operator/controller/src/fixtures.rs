@@ -34,6 +34,8 @@ pub struct Web<'a> {
     pub running: u32,
     /// These have been unschedulable since [`NOW`].
     pub pending: u32,
+    /// What the scheduler says of them.
+    pub pending_for: &'a str,
     pub requests: Value,
     /// Whether the ReplicaSet reports a refusal of its CPU request.
     pub refused: bool,
@@ -42,7 +44,15 @@ pub struct Web<'a> {
 impl<'a> Web<'a> {
     pub fn new(namespace: &'a str, replicas: u32, running: u32) -> Self {
         let requests = json!({"cpu": "1", "memory": "1Mi"});
-        Self { namespace, replicas, running, pending: 0, requests, refused: running < replicas }
+        Self {
+            namespace,
+            replicas,
+            running,
+            pending: 0,
+            pending_for: "0/1 nodes are available: 1 Insufficient cpu.",
+            requests,
+            refused: running < replicas,
+        }
     }
 
     pub fn put(&self, index: &mut Index) {
@@ -62,7 +72,7 @@ impl<'a> Web<'a> {
             NOW,
         );
         for number in 0..100 {
-            let waits = json!([{"type": "PodScheduled", "reason": "Unschedulable", "lastTransitionTime": rfc3339(NOW)}]);
+            let waits = json!([{"type": "PodScheduled", "reason": "Unschedulable", "message": self.pending_for, "lastTransitionTime": rfc3339(NOW)}]);
             let pod: core::Pod = object(json!({
                 "metadata": owned(format!("web-1-{number}"), "ReplicaSet", "web-1"),
                 "spec": {"containers": containers, "nodeName": (number < self.running).then_some("node")},

@@ -2,6 +2,7 @@
 //! forecasts. Only a leader with a complete index writes, and only a change.
 
 pub mod access;
+mod admin_actions;
 pub mod alerts;
 mod backfill;
 pub mod context;

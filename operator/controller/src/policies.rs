@@ -1,4 +1,4 @@
-//! Keeps each QuotaPolicy's status: how many namespaces it governs, and whether it is valid.
+//! Keeps each QuotaPolicy's status: how many namespaces it governs, how much of its budgets is used, and whether it is valid.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -6,15 +6,19 @@ use std::time::Duration;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
-use tidemark_cluster::crd::{Condition, Mode, QuotaPolicy, QuotaPolicyStatus};
+use tidemark_cluster::crd::{BudgetFigures, BudgetStatus, Condition, Mode, QuotaPolicy, QuotaPolicyStatus};
 use tidemark_cluster::names::TIDEMARK;
 use tidemark_cluster::slim::{Name, Policy};
 use tidemark_cluster::watch::SharedIndex;
+use tidemark_features::Resource;
 use tidemark_plumbing::supervisor::rest;
 
 use crate::context::Context;
+use crate::quota::plan::{BudgetUse, Plan};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A status lists at most this many budgets, so that it stays far under the size limit of an object.
+const LISTED_BUDGETS: usize = 500;
 
 fn ready(policy: &Policy, paused: bool, governed: i64, shadowed: i64) -> Condition {
     let (holds, reason, message) = match (&policy.terms, policy.spec.mode) {
@@ -32,44 +36,82 @@ fn ready(policy: &Policy, paused: bool, governed: i64, shadowed: i64) -> Conditi
     Condition { observed_generation: policy.generation, ..Condition::new("Ready", holds, reason, message) }
 }
 
-/// The statuses that differ from those of the objects.
-fn changes(index: &SharedIndex, now: i64) -> Vec<(String, QuotaPolicyStatus)> {
+fn figures(resource: Resource, budget: BudgetUse) -> BudgetFigures {
+    BudgetFigures {
+        total: resource.show(budget.total),
+        used: resource.show(budget.used),
+        left: resource.show((budget.total - budget.used).max(0.0)),
+        quotas: resource.show(budget.quotas),
+    }
+}
+
+fn budgets(plan: &Plan, policy: &str) -> Vec<BudgetStatus> {
+    let reports = plan.budgets.iter().filter(|(_, report)| report.policies.contains(policy));
+    let statuses = reports.map(|((name, _), report)| BudgetStatus {
+        name: name.clone(),
+        namespaces: report.namespaces.len() as i64,
+        cpu: report.resources.cpu.map(|budget| figures(Resource::Cpu, budget)),
+        memory: report.resources.memory.map(|budget| figures(Resource::Memory, budget)),
+    });
+    statuses.take(LISTED_BUDGETS).collect()
+}
+
+#[derive(Clone, Copy, Default)]
+struct Selected {
+    governed: i64,
+    shadowed: i64,
+}
+
+/// The policies whose status has changed, and must be written.
+fn changes(index: &SharedIndex, plan: &Plan, now: i64) -> Vec<(String, QuotaPolicyStatus)> {
     let names: Vec<Name> = index.read().namespaces().keys().cloned().collect();
-    let mut counts = HashMap::<String, [i64; 2]>::new();
+    let mut counts = HashMap::<String, Selected>::new();
     for name in names {
         let index = index.read();
         let winner = index.policy_for(&name).map(|policy| &policy.name);
         for policy in index.selecting(&name) {
-            counts.entry(policy.name.clone()).or_default()[usize::from(Some(&policy.name) != winner)] += 1;
+            let selected = counts.entry(policy.name.clone()).or_default();
+            if Some(&policy.name) == winner {
+                selected.governed += 1;
+            } else {
+                selected.shadowed += 1;
+            }
         }
     }
     let index = index.read();
-    let change = |policy: &Policy| {
-        let [namespaces, shadowed] = counts.get(&policy.name).copied().unwrap_or_default();
+    let mut changed = Vec::new();
+    for policy in index.policies().values() {
+        let Selected { governed, shadowed } = counts.get(&policy.name).copied().unwrap_or_default();
         let before = policy.status.as_ref().map_or(&[][..], |status| &status.conditions);
-        let conditions = vec![ready(policy, index.is_paused(), namespaces, shadowed).dated(before, now)];
-        let status = QuotaPolicyStatus { namespaces, shadowed, conditions };
-        (policy.status.as_ref() != Some(&status)).then(|| (policy.name.clone(), status))
-    };
-    index.policies().values().filter_map(|policy| change(policy)).collect()
+        let conditions = vec![ready(policy, index.is_paused(), governed, shadowed).dated(before, now)];
+        let status = QuotaPolicyStatus {
+            namespaces: governed,
+            shadowed,
+            budgets: budgets(plan, &policy.name),
+            conditions,
+        };
+        if policy.status.as_ref() != Some(&status) {
+            changed.push((policy.name.clone(), status));
+        }
+    }
+    changed
 }
 
 pub(crate) async fn run(context: Context) {
-    let (api, parameters) =
-        (Api::<QuotaPolicy>::all(context.client.clone()), PatchParams::apply(TIDEMARK).force());
+    let api = Api::<QuotaPolicy>::all(context.client.clone());
+    let parameters = PatchParams::apply(TIDEMARK).force();
     loop {
         if let Some(term) = context.writable() {
-            for (name, status) in changes(&context.index, tidemark_cluster::now()) {
+            let plan = context.plan.borrow().clone();
+            for (name, status) in changes(&context.index, &plan, tidemark_cluster::now()) {
                 let patch = Patch::Apply(
                     json!({"apiVersion": "tidemark.io/v1alpha1", "kind": "QuotaPolicy", "status": status}),
                 );
                 if let Ok(Err(error)) =
                     context.leadership.write(term, api.patch_status(&name, &parameters, &patch)).await
                 {
-                    tracing::warn!(
-                        "writing the status of the QuotaPolicy {name}: {}",
-                        tidemark_cluster::describe(&error)
-                    );
+                    let error = tidemark_cluster::describe(&error);
+                    tracing::warn!("writing the status of the QuotaPolicy {name}: {error}");
                 }
             }
         }

@@ -4,8 +4,11 @@
 
 mod capacity;
 mod enforce;
+mod following;
 mod forecast;
+mod incoming;
 mod managed;
+mod miscount;
 mod original;
 pub mod plan;
 mod planner;
@@ -15,7 +18,7 @@ mod state;
 mod status;
 pub mod steps;
 mod stored_state;
-mod wake;
+pub mod wake;
 mod writer;
 
 pub use plan::Plan;

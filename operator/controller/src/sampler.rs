@@ -169,7 +169,7 @@ impl Sampler {
     fn sample(&self, name: Name, measurement: Option<&Measurement>) -> Option<Sample> {
         let Context { index, plan, settings, .. } = &self.context;
         let decisions =
-            plan.borrow().namespaces.get(&name).map(|planned| planned.decisions).unwrap_or_default();
+            plan.borrow().namespaces.get(&name).map(|planned| planned.decisions.clone()).unwrap_or_default();
         let now = jiff::Timestamp::now();
         let index = index.read();
         let namespace = index.namespace(&name)?;
@@ -180,7 +180,7 @@ impl Sampler {
             .filter(|meta| self.identified.get(&name).is_some_and(|it| it.uid == meta.uid))?;
         let totals =
             NamespaceTotals::of(namespace, now.as_second(), settings.unschedulable_after.as_secs() as i64);
-        let wall = PerResource::from_fn(|resource| Some(decisions[resource]?.wall));
+        let wall = PerResource::from_fn(|resource| Some(decisions[resource].as_ref()?.wall));
         let mut reading = totals::reading(namespace, &totals, wall, now.as_second());
         if let Some(measurement) = measurement {
             for (resource, used) in

@@ -1,127 +1,214 @@
-//! Which namespaces share which budget, and what each gets of it.
+//! Shares a stated budget, which bounds the sum of the quotas at all times.
+//!
+//! Each namespace starts with what its Pods hold. The rest is handed out in rounds, each by weight, and a
+//! round gets only what the rounds before it have left:
+//!
+//! 1. the surge of the rollouts that are under way;
+//! 2. the Pods that wait, and admins' floors;
+//! 3. `min`, and room for the next rollout;
+//! 4. the quota that a namespace has now, so that none is lowered unless another is in need;
+//! 5. what the forecasts want.
 
-use std::collections::BTreeMap;
+use tidemark_features::Resource;
 
-use tidemark_features::{MIB, Resource};
-
-use super::fair_share::{ResourceClaim, share, share_cluster};
+use super::fair_share::{ResourceClaim, is_under, share};
 use super::inputs::Inputs;
-use super::pacing::UnbudgetedQuota;
+use super::want::round_down;
 
-/// The budget that a policy states. Those that give the same name share the lowest amount that any states.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct StatedBudget<'a> {
-    pub name: &'a str,
-    pub amount: Option<f64>,
-}
-
-/// What decides the budget of the namespaces whose policy states none.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct ClusterCapacity {
-    /// `None` while no node is known.
-    pub allocatable: Option<f64>,
-    /// The admitted requests of every Pod that has a node.
-    pub scheduled: f64,
-    /// Whether any Pod has long been waiting for a node.
-    pub full: bool,
-}
-
-/// One namespace, as a budget sees it.
-pub(super) struct Member<'a> {
+/// One namespace, as a stated budget sees it.
+pub(super) struct BudgetMember<'a> {
     pub inputs: &'a Inputs,
-    pub budget: Option<StatedBudget<'a>>,
-    pub draft: UnbudgetedQuota,
-    /// The most that the budget gives it, if that is less than it claims.
-    pub share: Option<f64>,
-    /// What the other members leave of the budget, if one is known.
-    pub left_by_others: Option<f64>,
+    /// The quota that was last decided.
+    pub present: Option<f64>,
+    /// The quota that it would get with no budget.
+    pub draft: f64,
+    /// What its Pods hold of the budget. No quota takes that back.
+    pub held: f64,
 }
 
-impl Member<'_> {
-    fn claim(&self) -> ResourceClaim {
-        let Inputs { requests, limits, .. } = self.inputs;
-        // The claim is on what is wanted, not on what growth allows yet. Otherwise a light tenant would
-        // fill the budget with Pods, which stay, while a heavy one is still doubling its way up.
-        let quota = self.draft.want.min(limits.max.unwrap_or(f64::INFINITY)).max(self.draft.quota);
-        let guaranteed = limits.min.unwrap_or(0.0).max(self.inputs.floor().unwrap_or(0.0));
-        let room = requests.scheduled_surge + requests.terminating;
-        ResourceClaim {
-            weight: limits.weight,
-            quota,
-            need: (self.draft.want / requests.ratio()).max(guaranteed).min(quota),
-            scheduled: requests.scheduled,
-            // Pods that are already being refused would take the room, and no rollout would get it.
-            surge: if requests.refused > room + requests.scheduled_surge { 0.0 } else { room },
-        }
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct BudgetShare {
+    /// The most that the quota may be.
+    pub most: f64,
+    /// The part that Pods hold or wait for. The rest may be taken back.
+    pub in_use: f64,
+}
+
+impl BudgetMember<'_> {
+    fn start(&self) -> f64 {
+        self.held.max(self.inputs.pin().unwrap_or(0.0))
     }
 
-    fn granted(&self) -> f64 {
-        self.share.map_or(self.draft.quota, |share| share.min(self.draft.quota))
+    /// The claim is on all the Pods that wait, not on what growth allows yet. Otherwise a light tenant would
+    /// fill the budget with Pods, which stay, while a heavy one is still growing.
+    fn need(&self) -> f64 {
+        // More room would only be filled with more Pods that find no node.
+        let for_pods = if self.inputs.requests.is_stuck() { self.held } else { self.inputs.needed() };
+        let floor = self.inputs.floor().unwrap_or(0.0).min(self.draft);
+        let waits = self.inputs.smallest_waiting_pod().is_some();
+        floor.max(if waits { for_pods } else { self.held })
+    }
+
+    /// What the namespace will still need once its rollouts have ended.
+    fn lasting_need(&self) -> f64 {
+        let requests = &self.inputs.requests;
+        (self.need() - (requests.surging + requests.terminating) / requests.ratio()).max(0.0)
+    }
+
+    /// What the namespace needs for as long as its rollouts last, between their steps too.
+    fn need_while_rolling(&self) -> Option<f64> {
+        let requests = &self.inputs.requests;
+        let is_rolling = requests.rolling_surge > 0.0 && !requests.is_stuck();
+        let with_surge = self.lasting_need() + requests.rolling_surge / requests.ratio();
+        is_rolling.then(|| with_surge.max(self.need()).min(self.draft))
+    }
+
+    /// What lets the namespace go on without asking, even with Tidemark down.
+    fn comfort(&self) -> f64 {
+        let Inputs { requests, limits, incoming, .. } = self.inputs;
+        let to_roll = self.inputs.needed() + requests.scheduled_surge;
+        to_roll.max(limits.min.unwrap_or(0.0)).max(incoming.map_or(0.0, |incoming| incoming.wanted))
     }
 }
 
-/// Sets each member's share, and what the others leave it.
-pub(super) fn divide(resource: Resource, members: Vec<&mut Member>, cluster: ClusterCapacity) {
-    let mut stated = BTreeMap::<&str, f64>::new();
-    for budget in members.iter().filter_map(|member| member.budget) {
-        if let Some(amount) = budget.amount {
-            let lowest = stated.entry(budget.name).or_insert(amount);
-            *lowest = lowest.min(amount);
+/// What each member has been given so far.
+struct Allocation<'a> {
+    members: &'a [BudgetMember<'a>],
+    levels: Vec<f64>,
+}
+
+impl Allocation<'_> {
+    fn targets(&self, target: impl Fn(usize, &BudgetMember) -> f64) -> Vec<f64> {
+        let mut targets = self.levels.clone();
+        for (at, member) in self.members.iter().enumerate().filter(|(_, it)| it.inputs.pin().is_none()) {
+            targets[at] = targets[at].max(target(at, member));
         }
+        targets
     }
-    let mut groups = BTreeMap::<Option<&str>, Vec<&mut Member>>::new();
-    for member in members {
-        member.share = None;
-        member.left_by_others = None;
-        let name = member.budget.map(|budget| budget.name).filter(|name| stated.contains_key(name));
-        groups.entry(name).or_default().push(member);
+
+    fn raise(&mut self, budget: f64, targets: &[f64]) {
+        let claim = |at: usize| ResourceClaim {
+            weight: self.members[at].inputs.limits.weight,
+            least: self.levels[at],
+            most: targets[at],
+        };
+        self.levels = share(budget, &(0..targets.len()).map(claim).collect::<Vec<_>>());
     }
-    for (name, mut group) in groups {
-        if let Some(name) = name {
-            cut(resource, &mut group, stated[name], share);
-            set_left_by_others(resource, &mut group, stated[name]);
-        } else if let Some(allocatable) = cluster.allocatable {
-            let managed: f64 = group.iter().map(|member| member.inputs.requests.scheduled).sum();
-            let capacity = (allocatable - (cluster.scheduled - managed)).max(0.0);
-            // Until Pods have waited long, those that pend are what tells a cluster autoscaler to grow.
-            if cluster.full {
-                cut(resource, &mut group, capacity, share_cluster);
+
+    /// As [`Self::raise`], for Pods that wait. Half a Pod for each of two tenants would admit neither.
+    fn raise_by_whole_pods(&mut self, budget: f64, targets: &[f64]) {
+        let before = self.levels.clone();
+        self.raise(budget, targets);
+        let mut short: Vec<usize> =
+            (0..targets.len()).filter(|at| is_under(self.levels[*at], targets[*at])).collect();
+        for &at in &short {
+            let inputs = self.members[at].inputs;
+            let fillable = inputs.fillable(self.levels[at]);
+            self.levels[at] = if fillable > inputs.charged() { fillable.max(before[at]) } else { before[at] };
+        }
+        let per_weight = |at: usize| self.levels[at] / self.members[at].inputs.limits.weight;
+        short.sort_by(|a, b| per_weight(*a).total_cmp(&per_weight(*b)));
+
+        // What the rounding has freed goes round once, a Pod to each, and then to whoever can still use it.
+        let mut left = budget - self.levels.iter().sum::<f64>();
+        for most_pods in [1.0, f64::INFINITY] {
+            for &at in &short {
+                let inputs = self.members[at].inputs;
+                let Some(pod) = inputs.smallest_waiting_pod() else { continue };
+                let level = self.levels[at];
+                let raised = inputs.fillable(level + left.min(most_pods * pod)).min(targets[at]);
+                if raised > level.max(inputs.charged()) {
+                    left -= raised - level;
+                    self.levels[at] = raised;
+                }
             }
-            set_left_by_others(resource, &mut group, capacity);
         }
     }
 }
 
-fn cut(
-    resource: Resource,
-    group: &mut [&mut Member],
-    budget: f64,
-    rule: fn(f64, &[ResourceClaim]) -> Vec<f64>,
-) {
-    let left = budget - group.iter().filter_map(|member| member.inputs.pin()).sum::<f64>();
-    let unpinned: Vec<_> = group.iter_mut().filter(|member| member.inputs.pin().is_none()).collect();
-    let claims: Vec<_> = unpinned.iter().map(|member| member.claim()).collect();
-    if claims.iter().map(|claim| claim.quota).sum::<f64>() <= left {
-        return;
-    }
-    for ((member, claim), share) in unpinned.into_iter().zip(&claims).zip(rule(left.max(0.0), &claims)) {
-        if share < claim.quota {
-            let kept = share.min(claim.scheduled + claim.surge);
-            member.share = Some(round_down(resource, share).max(kept));
+pub(super) fn divide(resource: Resource, budget: f64, members: &[BudgetMember]) -> Vec<BudgetShare> {
+    let lasting = |member: &BudgetMember| {
+        let pin = member.inputs.pin();
+        ResourceClaim {
+            weight: member.inputs.limits.weight,
+            least: pin.unwrap_or(0.0),
+            most: pin.unwrap_or(member.lasting_need()),
         }
+    };
+    let fair = share(budget, &members.iter().map(lasting).collect::<Vec<_>>());
+    let is_over_fair = |at: usize| is_under(fair[at], members[at].lasting_need());
+    let mut given = Allocation { members, levels: members.iter().map(BudgetMember::start).collect() };
+
+    // A tenant that scales past its fair share loses the loan, so it cannot keep the room by scaling into it.
+    let loans =
+        given.targets(|at, member| member.need_while_rolling().filter(|_| !is_over_fair(at)).unwrap_or(0.0));
+    given.raise_by_whole_pods(budget, &loans);
+    given.raise_by_whole_pods(budget, &given.targets(|_, member| member.need()));
+
+    // What is kept for a tenant that may not grow into it yet is in no quota, so any rollout can borrow it.
+    let kept = |(member, level): (&BudgetMember, &f64)| (level - member.draft.max(member.start())).max(0.0);
+    let kept: f64 = members.iter().zip(&given.levels).map(kept).sum();
+    let late_loans = given.targets(|_, member| {
+        let one_surge = member.held + member.inputs.requests.rolling_surge;
+        let is_growing = is_under(one_surge, member.lasting_need());
+        member.need_while_rolling().filter(|_| !is_growing).unwrap_or(0.0).min(one_surge)
+    });
+    given.raise_by_whole_pods(budget + kept, &late_loans);
+    let in_use = given.levels.clone();
+
+    given.raise(budget, &given.targets(|_, member| member.comfort().min(member.draft)));
+    given.raise(budget, &given.targets(|_, member| member.present.unwrap_or(0.0).min(member.draft)));
+    given.raise(budget, &given.targets(|_, member| member.draft));
+
+    let mut shares = Vec::new();
+    for (at, member) in members.iter().enumerate() {
+        let requests = &member.inputs.requests;
+        let mut most = given.levels[at];
+        if is_over_fair(at) && !is_under(member.held, most) {
+            // What its terminating Pods hold goes to the others, and must not be filled again first.
+            most = (most - requests.terminating / requests.ratio()).max(fair[at].min(most));
+        }
+        if is_under(most, member.draft) {
+            let exact = round_down_exactly(resource, in_use[at].min(most));
+            most = round_down(resource, most).max(exact).max(requests.scheduled);
+        } else {
+            most = member.draft;
+        }
+        shares.push(BudgetShare { most, in_use: in_use[at] });
     }
+    shares
 }
 
-fn set_left_by_others(resource: Resource, group: &mut [&mut Member], budget: f64) {
-    let all: f64 = group.iter().map(|member| member.granted()).sum();
-    for member in group {
-        member.left_by_others = Some(round_down(resource, budget - (all - member.granted())));
-    }
-}
-
-fn round_down(resource: Resource, amount: f64) -> f64 {
+/// Rounds down to a millicore or a byte.
+fn round_down_exactly(resource: Resource, amount: f64) -> f64 {
     match resource {
-        Resource::Cpu => (amount * 1000.0 + 1e-6).floor() / 1000.0,
-        Resource::Memory => (amount / MIB + 1e-6).floor() * MIB,
+        Resource::Cpu => round_down(resource, amount),
+        Resource::Memory => (amount + 0.01).floor(),
     }
+}
+
+/// A quota on its way from the value that may still be in force to the one that was decided.
+pub(super) struct QuotaInTransit {
+    pub in_force: f64,
+    pub decided: f64,
+    /// What the namespace takes of the budget whatever its quota is.
+    pub held: f64,
+}
+
+/// The values that can be written now. One quota is raised only once another has been lowered.
+pub(super) fn writable(resource: Resource, budget: f64, quotas: &[QuotaInTransit]) -> Vec<f64> {
+    let committed = |quota: &QuotaInTransit| quota.in_force.max(quota.held);
+    let mut free = (budget - quotas.iter().map(committed).sum::<f64>()).max(0.0);
+    let mut values = Vec::new();
+    for quota in quotas {
+        let affordable = committed(quota) + free;
+        let value = if is_under(affordable, quota.decided) {
+            round_down_exactly(resource, affordable)
+        } else {
+            quota.decided
+        };
+        free = (free - (value - committed(quota)).max(0.0)).max(0.0);
+        values.push(value);
+    }
+    values
 }

@@ -14,6 +14,8 @@ pub struct Inputs {
     pub limits: QuotaLimits,
     /// An admin's edit that has not expired.
     pub edit: Option<AdminEdit>,
+    /// The Pods for which admission has just asked for room.
+    pub incoming: Option<IncomingPods>,
 }
 
 /// What the model says. `None` is unknown, never zero.
@@ -42,12 +44,52 @@ pub struct RequestTotals {
     pub admitted: f64,
     /// The admitted requests of the Pods that have a node.
     pub scheduled: f64,
-    /// The declared requests of the Pods that have long been waiting for a node.
+    /// The admitted requests of the Pods that have long been waiting for a node.
     pub stuck: f64,
+    /// The part of `stuck` that waits for lack of CPU or memory, and not for a selector, taint or volume.
+    pub stuck_for_room: f64,
+    /// Whether several Pods are stuck, and more than have a node.
+    pub mostly_stuck: bool,
+    /// What a quota would charge for the smallest of the refused Pods. It is 0 if there is none.
+    pub smallest_refused_pod: f64,
+    pub largest_refused_pod: f64,
     /// What the largest rollout would still add.
     pub surge: f64,
     /// The largest rollout's surge, had each workload only the Pods that it has on nodes.
     pub scheduled_surge: f64,
+    /// The whole surge of every rollout that is under way.
+    pub rolling_surge: f64,
+    /// The part of `declared` and `refused` that those rollouts ask for beyond their replicas.
+    pub surging: f64,
+}
+
+/// Pods that are being admitted right now, and so are in no total yet. Amounts are admitted requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct IncomingPods {
+    /// What Kubernetes counted against the quota before them.
+    pub used: f64,
+    /// The quota that holds them.
+    pub needed: f64,
+    /// The quota under which every replica can let them pass without knowing what the others do.
+    pub wanted: f64,
+    pub smallest_pod: f64,
+    pub largest_pod: f64,
+}
+
+/// How fast a quota may rise.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct GrowthRule {
+    pub factor: f64,
+    /// By default 2 cores or 4Gi.
+    pub step: Option<f64>,
+    /// The share of the cluster's unrequested capacity that all namespaces together may take at once.
+    pub idle_share: f64,
+}
+
+impl Default for GrowthRule {
+    fn default() -> Self {
+        Self { factor: 2.0, step: None, idle_share: 0.25 }
+    }
 }
 
 impl RequestTotals {
@@ -59,7 +101,7 @@ impl RequestTotals {
 
     /// Whether more Pods wait for a node than a rollout would explain.
     pub fn is_stuck(&self) -> bool {
-        self.stuck > self.surge.min(self.scheduled_surge)
+        self.stuck > self.surge.max(self.rolling_surge).min(self.scheduled_surge) / self.ratio()
     }
 }
 
@@ -70,11 +112,12 @@ pub struct QuotaLimits {
     pub max: Option<f64>,
     /// The namespace's share of a budget, relative to the others. It is above zero.
     pub weight: f64,
+    pub growth: GrowthRule,
 }
 
 impl Default for QuotaLimits {
     fn default() -> Self {
-        Self { min: None, max: None, weight: 1.0 }
+        Self { min: None, max: None, weight: 1.0, growth: GrowthRule::default() }
     }
 }
 
@@ -87,6 +130,43 @@ pub enum AdminEdit {
 }
 
 impl Inputs {
+    /// What Kubernetes counts against the quota.
+    pub(super) fn charged(&self) -> f64 {
+        self.requests.admitted.max(self.incoming.map_or(0.0, |incoming| incoming.used))
+    }
+
+    /// The smallest Pod that is refused or incoming.
+    pub(super) fn smallest_waiting_pod(&self) -> Option<f64> {
+        let incoming = self.incoming.filter(|incoming| incoming.needed > self.charged());
+        let sizes = [self.requests.smallest_refused_pod, incoming.map_or(0.0, |it| it.smallest_pod)];
+        sizes.into_iter().filter(|size| *size > 0.0).reduce(f64::min)
+    }
+
+    pub(super) fn largest_waiting_pod(&self) -> f64 {
+        self.requests.largest_refused_pod.max(self.incoming.map_or(0.0, |incoming| incoming.largest_pod))
+    }
+
+    /// The quota that holds the Pods that exist and those that wait, as far as `max` has room for whole ones.
+    pub(super) fn needed(&self) -> f64 {
+        let requests = &self.requests;
+        let refused = (requests.refused / requests.ratio()).max(requests.smallest_refused_pod);
+        // A Pod can be both refused and incoming, so the two are not added.
+        let needed = (requests.admitted + refused).max(self.incoming.map_or(0.0, |incoming| incoming.needed));
+        match self.limits.max {
+            Some(max) if needed > max => self.fillable(max),
+            _ => needed,
+        }
+    }
+
+    /// How much of `quota` the waiting Pods could fill, since there is no part of a Pod.
+    pub(super) fn fillable(&self, quota: f64) -> f64 {
+        let charged = self.charged();
+        match self.smallest_waiting_pod() {
+            Some(pod) if quota > charged => charged + ((quota - charged) / pod + 1e-9).floor() * pod,
+            _ => quota,
+        }
+    }
+
     pub fn floor(&self) -> Option<f64> {
         match self.edit {
             Some(AdminEdit::Floor(amount)) => Some(amount),

@@ -1,23 +1,20 @@
 //! How fast a quota moves toward what is wanted, within `min` and `max`.
 
-use tidemark_features::{GIB, Resource};
+use tidemark_features::Resource;
 
-use super::inputs::Inputs;
+use super::growth::{self, GrowthLimit};
+use super::inputs::{IncomingPods, Inputs};
 use super::reason::Reason;
-use super::state::{Lull, Rise, State};
-use super::want::{tidy, want};
+use super::state::{Lull, State};
+use super::want::{round_down, tidy, want};
 use crate::risk::Risk;
 
-/// The span within which a quota may at most double.
-pub const GROWTH_SECONDS: i64 = 300;
 /// A quota falls at most once in this span, and only if it was too large for all of it.
 pub const FALL_SECONDS: i64 = 3600;
 /// A quota is too large when the want is under this share of it.
 const DEAD_BAND: f64 = 0.9;
 /// One fall leaves at least this share.
 const SLOWEST_FALL: f64 = 0.8;
-/// Rises remembered within [`GROWTH_SECONDS`]. Further ones share the last entry.
-const MAX_RISES: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Decision {
@@ -29,39 +26,35 @@ pub struct Decision {
     pub reason: Reason,
 }
 
-/// Double the quota of five minutes ago, or 2 cores or 4Gi more if that is larger.
-pub(super) fn wall(resource: Resource, earlier: f64) -> f64 {
-    let least_step = match resource {
-        Resource::Cpu => 2.0,
-        Resource::Memory => 4.0 * GIB,
-    };
-    earlier + earlier.max(least_step)
-}
-
 /// A quota as it would be if no budget had a say.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct UnbudgetedQuota {
     pub quota: f64,
     pub reason: Reason,
     pub want: f64,
-    wall: f64,
+    growth: GrowthLimit,
     lull: Option<Lull>,
 }
 
-/// A rise that is dated in the future means that the clock was stepped back. It must not hold a quota for long.
-fn is_recent(rise: &Rise, now: i64) -> bool {
-    (now - rise.at).abs() < GROWTH_SECONDS
-}
-
-pub(super) fn draft(resource: Resource, inputs: &Inputs, state: &State, now: i64) -> UnbudgetedQuota {
+/// `idle_room` is what the namespace may take of the cluster's idle capacity.
+pub(super) fn draft(
+    resource: Resource,
+    inputs: &Inputs,
+    state: &State,
+    idle_room: f64,
+    now: i64,
+) -> UnbudgetedQuota {
     let (want, reason) = want(resource, inputs);
     let present = state.quota.unwrap_or(want);
-    let oldest_rise = state.rises.iter().find(|rise| is_recent(rise, now));
-    let wall = wall(resource, oldest_rise.map_or(present, |rise| rise.from));
-    let mut draft = UnbudgetedQuota { quota: want, reason, want, wall, lull: None };
-    if want > present {
+    let mut growth = growth::limit(resource, inputs, state, present, idle_room, now);
+    growth.wall = round_down(resource, growth.wall).max(growth.own);
+    let mut draft = UnbudgetedQuota { quota: want, reason, want, growth, lull: None };
+    if let Some(incoming) = inputs.incoming {
+        draft.make_room(resource, incoming, present);
+    }
+    if draft.quota > present {
         draft.limit_rise(inputs, present);
-    } else if want < present {
+    } else if draft.quota < present {
         draft.limit_fall(resource, inputs, present, state.lull, now);
     }
     if let Some(min) = inputs.limits.min.filter(|min| *min >= draft.quota && *min > want) {
@@ -85,15 +78,27 @@ impl UnbudgetedQuota {
         self.reason = reason;
     }
 
+    /// Each raise for incoming Pods at least doubles the recent growth, so that a long burst costs few
+    /// writes while a single Pod gets little more than it needs.
+    fn make_room(&mut self, resource: Resource, incoming: IncomingPods, present: f64) {
+        let mut roomy = present;
+        if incoming.wanted > present {
+            roomy = tidy(resource, incoming.wanted.max(present + (present - self.growth.earlier)));
+        }
+        if roomy > self.quota {
+            self.set(roomy, Reason::Burst);
+        }
+    }
+
     fn limit_rise(&mut self, inputs: &Inputs, present: f64) {
-        let (allowed, reason) = if inputs.requests.is_stuck() {
+        let (allowed, reason) = if inputs.requests.is_stuck() && inputs.requests.mostly_stuck {
             (present, Reason::Unschedulable)
         } else {
-            (self.wall.max(present), Reason::GrowthLimit)
+            (self.growth.wall.max(present), Reason::GrowthLimit)
         };
         let allowed = allowed.max(inputs.floor().unwrap_or(0.0));
         if self.quota > allowed {
-            self.set(allowed, reason);
+            self.set(allowed, if self.want > allowed { reason } else { Reason::Burst });
         }
     }
 
@@ -128,17 +133,13 @@ impl UnbudgetedQuota {
     }
 
     /// Makes this the quota, and leaves in `state` what the next draft needs.
-    pub fn commit(self, resource: Resource, state: &mut State, now: i64) -> Decision {
+    pub fn commit(self, resource: Resource, inputs: &Inputs, state: &mut State, now: i64) -> Decision {
         let Self { quota, reason, want, .. } = self;
-        let wall = if state.quota.is_some() { self.wall.max(quota) } else { wall(resource, quota) };
-        state.rises.retain(|rise| is_recent(rise, now));
-        if let Some(before) = state.quota.filter(|before| quota > *before) {
-            let full = state.rises.len() >= MAX_RISES;
-            match state.rises.last_mut() {
-                Some(last) if full => last.at = now,
-                _ => state.rises.push(Rise { at: now, from: before }),
-            }
+        let mut wall = self.growth.wall.max(quota);
+        if state.quota.is_none() {
+            wall = wall.max(growth::limit(resource, inputs, state, quota, 0.0, now).wall);
         }
+        growth::record(inputs, state, self.growth, quota, now);
         state.quota = Some(quota);
         state.lull = self.lull;
         if reason == Reason::Pinned {

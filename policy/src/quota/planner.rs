@@ -1,13 +1,24 @@
-//! The whole decision: draft each quota, share the budgets, and commit.
+//! The whole decision: draft each quota, share the budgets and the cluster, and commit.
+
+use std::collections::BTreeMap;
 
 use tidemark_features::Resource;
 
-use super::budget::{self, ClusterCapacity, Member, StatedBudget};
-use super::fair_share::safe_limit;
+use super::budget::{self, BudgetMember, QuotaInTransit};
+use super::contention::ClusterCapacity;
+use super::growth::{self, IdleCapacity};
 use super::inputs::Inputs;
 use super::pacing::{self, Decision};
 use super::reason::Reason;
 use super::state::State;
+use super::want::round_down;
+
+/// The budget that a policy states. Those that give the same name share the lowest amount that any states.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StatedBudget<'a> {
+    pub name: &'a str,
+    pub amount: Option<f64>,
+}
 
 /// One namespace in a plan.
 #[derive(Debug)]
@@ -15,15 +26,38 @@ pub struct Participant<'a> {
     pub inputs: Inputs,
     pub state: &'a mut State,
     pub budget: Option<StatedBudget<'a>>,
+    /// The highest quota that Kubernetes may be holding the namespace to. `None` where a quota takes
+    /// effect as soon as it is decided.
+    pub in_force: Option<f64>,
     /// A quota that is only proposed is shown the share that it would get, but takes nothing from the others.
     pub only_proposed: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct PlannedQuota {
     pub decision: Decision,
-    /// The highest quota that an admin may set by hand. `None` with neither a `max` nor a budget.
+    /// What can be written now. It is under the quota until those that make room in a budget have been lowered.
+    pub writable: f64,
+    /// The highest quota that an admin may set by hand. `None` with no `max`, no budget and no known node.
     pub safe_limit: Option<f64>,
+    /// Whether the reason [`Reason::Budget`] stands for a full cluster, and not for a stated budget.
+    pub cut_by_contention: bool,
+    /// When the growth limit next gives way, in Unix seconds.
+    pub next_rise_at: Option<i64>,
+    /// The stated budget that the namespace shares.
+    pub budget: Option<f64>,
+    /// What its Pods hold of that budget.
+    pub held: f64,
+}
+
+/// What the other namespaces leave to one.
+#[derive(Clone, Copy, Debug, Default)]
+struct Room {
+    budget: Option<f64>,
+    budget_share: Option<f64>,
+    cluster_share: Option<f64>,
+    /// What is left after all that the others' Pods hold or wait for. Their idle quota is no claim.
+    left_by_others: Option<f64>,
 }
 
 /// Decides each participant's quota at `now` (Unix seconds), in their order.
@@ -33,36 +67,167 @@ pub fn plan(
     cluster: ClusterCapacity,
     now: i64,
 ) -> Vec<PlannedQuota> {
-    let mut members = Vec::new();
-    let mut states = Vec::new();
-    let mut only_proposed = Vec::new();
-    for participant in participants {
-        let inputs = &participant.inputs;
-        let draft = pacing::draft(resource, inputs, participant.state, now);
-        members.push(Member { inputs, budget: participant.budget, draft, share: None, left_by_others: None });
-        states.push(&mut *participant.state);
-        only_proposed.push(participant.only_proposed);
-    }
-    if only_proposed.contains(&true) {
-        budget::divide(resource, members.iter_mut().collect(), cluster);
-    }
-    let binding = members.iter_mut().zip(only_proposed).filter(|(_, only_proposed)| !only_proposed);
-    budget::divide(resource, binding.map(|(member, _)| member).collect(), cluster);
-
-    let mut planned = Vec::new();
-    for (mut member, state) in members.into_iter().zip(states) {
-        if let Some(share) = member.share.filter(|share| *share < member.draft.quota) {
-            member.draft.set(share, Reason::Budget);
+    let mut planned = vec![PlannedQuota::default(); participants.len()];
+    // The proposals are decided as if every quota were enforced, and then the others without them.
+    for for_proposals in [true, false] {
+        if !participants.iter().any(|it| it.only_proposed == for_proposals) {
+            continue;
         }
-        let decision = member.draft.commit(resource, state, now);
-        let max = member.inputs.limits.max.unwrap_or(f64::INFINITY);
-        let limit = safe_limit(decision.quota, max, member.left_by_others);
-        planned.push(PlannedQuota { decision, safe_limit: Some(limit).filter(|limit| limit.is_finite()) });
+        let (positions, mut present): (Vec<usize>, Vec<&mut Participant>) =
+            participants.iter_mut().enumerate().filter(|(_, it)| for_proposals || !it.only_proposed).unzip();
+        let results = plan_together(resource, &mut present, for_proposals, cluster, now);
+        for (position, result) in positions.into_iter().zip(results) {
+            planned[position] = result;
+        }
     }
     planned
 }
 
 /// What [`plan`] decides for a namespace with no budget, on a cluster of which nothing is known.
 pub fn decide(resource: Resource, inputs: &Inputs, state: &mut State, now: i64) -> Decision {
-    pacing::draft(resource, inputs, state, now).commit(resource, state, now)
+    pacing::draft(resource, inputs, state, 0.0, now).commit(resource, inputs, state, now)
+}
+
+fn plan_together(
+    resource: Resource,
+    participants: &mut [&mut Participant],
+    for_proposals: bool,
+    cluster: ClusterCapacity,
+    now: i64,
+) -> Vec<PlannedQuota> {
+    let mut idle = IdleCapacity::new(cluster.unrequested());
+    for participant in participants.iter() {
+        idle.add(&participant.inputs, participant.state, now);
+    }
+    let draft = |it: &Participant, idle: IdleCapacity| {
+        pacing::draft(resource, &it.inputs, it.state, idle.room_for(&it.inputs, it.state, now), now)
+    };
+    let drafts: Vec<f64> = participants.iter().map(|it| draft(it, idle).quota).collect();
+    let budgets = stated_budgets(participants);
+    let mut rooms = vec![Room::default(); participants.len()];
+    for (amount, members) in &budgets {
+        share_budget(resource, *amount, members, participants, &drafts, cluster, &mut rooms);
+    }
+    share_cluster(resource, participants, &drafts, cluster, &mut rooms);
+
+    let mut planned = Vec::new();
+    for (participant, room) in participants.iter_mut().zip(rooms) {
+        // The draft is made again, since the participants before this one may have taken the idle capacity.
+        let mut quota = draft(participant, idle);
+        if let Some(share) = room.budget_share.filter(|share| *share < quota.quota) {
+            quota.set(share, Reason::Budget);
+        }
+        let cluster_share = room.cluster_share.filter(|share| *share < quota.quota);
+        if let Some(share) = cluster_share {
+            quota.set(share, Reason::Budget);
+        }
+        let inputs = &participant.inputs;
+        let mut trial_state;
+        let state = if participant.only_proposed == for_proposals {
+            &mut *participant.state
+        } else {
+            trial_state = participant.state.clone();
+            &mut trial_state
+        };
+        let taken_before = growth::taken_from_idle(state, now);
+        let decision = quota.commit(resource, inputs, state, now);
+        idle.taken += growth::taken_from_idle(state, now) - taken_before;
+
+        let left_by_others = room.left_by_others.map(|left| round_down(resource, left));
+        let safe_limit = [inputs.limits.max, left_by_others].into_iter().flatten().reduce(f64::min);
+        planned.push(PlannedQuota {
+            decision,
+            writable: decision.quota,
+            safe_limit: safe_limit.map(|limit| limit.max(decision.quota)),
+            cut_by_contention: cluster_share.is_some(),
+            next_rise_at: growth::next_rise_at(state, now).filter(|_| decision.reason == Reason::GrowthLimit),
+            budget: room.budget,
+            held: inputs.requests.admitted - cluster.hopeless(inputs),
+        });
+    }
+    if !for_proposals {
+        for (amount, members) in &budgets {
+            hold_back_raises(resource, *amount, members, participants, cluster, &mut planned);
+        }
+    }
+    planned
+}
+
+/// Each budget's amount, and the positions of the participants that share it.
+fn stated_budgets(participants: &[&mut Participant]) -> Vec<(f64, Vec<usize>)> {
+    let mut budgets = BTreeMap::<&str, (f64, Vec<usize>)>::new();
+    for (at, participant) in participants.iter().enumerate() {
+        let Some(stated) = participant.budget else { continue };
+        let (lowest, members) = budgets.entry(stated.name).or_insert((f64::INFINITY, Vec::new()));
+        *lowest = lowest.min(stated.amount.unwrap_or(f64::INFINITY));
+        members.push(at);
+    }
+    budgets.into_values().filter(|(amount, _)| amount.is_finite()).collect()
+}
+
+fn share_budget(
+    resource: Resource,
+    amount: f64,
+    positions: &[usize],
+    participants: &[&mut Participant],
+    drafts: &[f64],
+    cluster: ClusterCapacity,
+    rooms: &mut [Room],
+) {
+    let member = |at: &usize| {
+        let Participant { inputs, state, .. } = &*participants[*at];
+        let held = inputs.requests.admitted - cluster.hopeless(inputs);
+        BudgetMember { inputs, present: state.quota, draft: drafts[*at], held }
+    };
+    let shares = budget::divide(resource, amount, &positions.iter().map(member).collect::<Vec<_>>());
+    let in_use: f64 = shares.iter().map(|share| share.in_use).sum();
+    for (&at, share) in positions.iter().zip(shares) {
+        rooms[at].budget = Some(amount);
+        rooms[at].budget_share = Some(share.most).filter(|_| participants[at].inputs.pin().is_none());
+        rooms[at].left_by_others = Some(amount - (in_use - share.in_use));
+    }
+}
+
+/// Shares the cluster among the participants with no stated budget.
+fn share_cluster(
+    resource: Resource,
+    participants: &[&mut Participant],
+    drafts: &[f64],
+    cluster: ClusterCapacity,
+    rooms: &mut [Room],
+) {
+    let positions: Vec<usize> = (0..rooms.len()).filter(|at| rooms[*at].budget.is_none()).collect();
+    let members: Vec<&Inputs> = positions.iter().map(|at| &participants[*at].inputs).collect();
+    let Some(capacity) = cluster.left_for(&members) else { return };
+    let mut in_use = Vec::new();
+    for (&at, cut) in positions.iter().zip(cluster.cuts(resource, &members)) {
+        let inputs = &participants[at].inputs;
+        let granted = cut.unwrap_or(f64::INFINITY).min(drafts[at]);
+        rooms[at].cluster_share = cut;
+        in_use.push(cluster.claim(inputs).min(granted).max(inputs.requests.scheduled));
+    }
+    let all_in_use: f64 = in_use.iter().sum();
+    for (&at, own) in positions.iter().zip(in_use) {
+        rooms[at].left_by_others = Some(capacity - (all_in_use - own));
+    }
+}
+
+fn hold_back_raises(
+    resource: Resource,
+    amount: f64,
+    positions: &[usize],
+    participants: &[&mut Participant],
+    cluster: ClusterCapacity,
+    planned: &mut [PlannedQuota],
+) {
+    let in_transit = |at: &usize| {
+        let Participant { inputs, in_force, .. } = &*participants[*at];
+        let decided = planned[*at].decision.quota;
+        let held = (inputs.charged() - cluster.hopeless(inputs)).max(inputs.pin().unwrap_or(0.0));
+        QuotaInTransit { in_force: in_force.unwrap_or(decided), decided, held }
+    };
+    let values = budget::writable(resource, amount, &positions.iter().map(in_transit).collect::<Vec<_>>());
+    for (&at, value) in positions.iter().zip(values) {
+        planned[at].writable = value;
+    }
 }

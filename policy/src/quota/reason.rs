@@ -21,11 +21,12 @@ pub enum Reason {
     Max,
     Budget,
     Pinned,
+    Burst,
 }
 
 impl Reason {
     /// A reason that is missing here is not read back from a checkpoint.
-    pub const ALL: [Reason; 16] = [
+    pub const ALL: [Reason; 17] = [
         Reason::UsageBound,
         Reason::DemandBound,
         Reason::WarmingUp,
@@ -42,6 +43,7 @@ impl Reason {
         Reason::Max,
         Reason::Budget,
         Reason::Pinned,
+        Reason::Burst,
     ];
 
     /// The reasons that can hold a quota under what is wanted.
@@ -64,7 +66,7 @@ impl Reason {
             Reason::Rollout => ("Rollout", "declared requests plus room for the largest rollout"),
             Reason::Floor => ("Floor", "an admin's edit, until it expires"),
             Reason::GrowthLimit => {
-                ("GrowthLimit", "more is wanted, but a quota at most doubles in 5 minutes")
+                ("GrowthLimit", "more is wanted, but the quota has risen as far as it may within 5 minutes")
             }
             Reason::Unschedulable => ("Unschedulable", "more is wanted, but Pods already wait for a node"),
             Reason::DeadBand => ("DeadBand", "kept: within 10% of what is wanted"),
@@ -78,6 +80,7 @@ impl Reason {
             Reason::Budget => {
                 ("Budget", "this namespace's share, by weight, of a budget that others want too")
             }
+            Reason::Burst => ("Burst", "room for the Pods that are being created, and for more like them"),
             Reason::Pinned => ("Pinned", "an admin's break-glass pin, until it expires"),
         }
     }

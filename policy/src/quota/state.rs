@@ -6,6 +6,8 @@ pub struct Rise {
     /// Unix seconds.
     pub at: i64,
     pub from: f64,
+    /// What the rise took of the cluster's idle capacity, which the namespaces share.
+    pub from_idle: f64,
 }
 
 /// A run of time in which the quota has been too large.
@@ -16,6 +18,14 @@ pub struct Lull {
     pub highest_want: f64,
 }
 
+/// The most that a namespace had on nodes in one day.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DailyPeak {
+    /// Days since the Unix epoch.
+    pub day: i64,
+    pub amount: f64,
+}
+
 /// The state stays the same while the namespace does, so that a quiet namespace causes no write.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
@@ -24,11 +34,15 @@ pub struct State {
     /// The rises of the last five minutes, oldest first.
     pub rises: Vec<Rise>,
     pub lull: Option<Lull>,
+    /// The daily peaks of the last 30 days that no later day has reached, oldest and so highest first.
+    pub peaks: Vec<DailyPeak>,
 }
 
 impl State {
     /// Forgets the recent rises and falls, and goes on from `quota`.
     pub fn restart_at(&mut self, quota: Option<f64>) {
-        *self = Self { quota, ..Self::default() };
+        self.quota = quota;
+        self.rises.clear();
+        self.lull = None;
     }
 }

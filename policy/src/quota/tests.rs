@@ -1,9 +1,10 @@
+mod sharing;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use tidemark_features::Resource;
 
-use super::pacing::wall;
 use super::*;
 use crate::risk::Risk;
 
@@ -28,7 +29,8 @@ fn at(quota: f64) -> State {
 }
 
 fn cpu(inputs: Inputs, state: &mut State, now: i64) -> (f64, Reason) {
-    let alone = Participant { inputs, state: &mut state.clone(), budget: None, only_proposed: false };
+    let alone =
+        Participant { inputs, state: &mut state.clone(), budget: None, in_force: None, only_proposed: false };
     let planned = plan(Resource::Cpu, &mut [alone], ClusterCapacity::default(), now);
     let decision = decide(Resource::Cpu, &inputs, state, now);
     assert_eq!(planned[0].decision, decision, "the engine's way and the operator's must agree");
@@ -66,7 +68,14 @@ fn a_runaway_doubles_once_in_five_minutes() {
 
 #[test]
 fn rises_pause_for_unschedulable_pods_but_not_for_risk_or_stale_usage() {
-    assert_eq!(cpu(with(|it| it.requests.stuck = 5.0), &mut at(15.0), 0), (15.0, Reason::Unschedulable));
+    assert_eq!(
+        cpu(
+            with(|it| it.requests = RequestTotals { stuck: 5.0, mostly_stuck: true, ..it.requests }),
+            &mut at(15.0),
+            0
+        ),
+        (15.0, Reason::Unschedulable)
+    );
     let troubled = with(|it| it.forecast = ForecastInputs { stale: true, risk: Risk::Severe, ..it.forecast });
     assert_eq!(cpu(troubled, &mut at(15.0), 0), (23.0, Reason::UsageBound));
 }
@@ -94,6 +103,62 @@ fn a_namespace_under_its_min_leaves_its_state_alone() {
     }
 }
 
+#[test]
+fn a_quota_may_rise_to_the_largest_of_the_growth_rules() {
+    let runaway = |change: fn(&mut Inputs)| {
+        let mut inputs = warm(1e4);
+        change(&mut inputs);
+        cpu(inputs, &mut at(10.0), 0).0
+    };
+    assert_eq!(runaway(|_| {}), 20.0);
+    assert_eq!(runaway(|it| it.limits.growth.factor = 1.5), 15.0);
+    assert_eq!(runaway(|it| it.limits.growth.step = Some(30.0)), 40.0);
+    assert_eq!(runaway(|it| it.requests.largest_refused_pod = 64.0), 64.0);
+}
+
+#[test]
+fn one_pod_of_any_size_is_let_in_but_no_second_one() {
+    let mut state = at(1.0);
+    let quotas = [(0, 0.0), (1, 16.0), (299, 16.0), (300, 16.0)].map(|(now, admitted)| {
+        let mut inputs = warm(1e4);
+        inputs.requests = RequestTotals { admitted, largest_refused_pod: 16.0, ..inputs.requests };
+        cpu(inputs, &mut state, now).0
+    });
+    assert_eq!(quotas, [16.0, 16.0, 16.0, 32.0]);
+}
+
+#[test]
+fn a_namespace_returns_at_once_to_what_it_ran_within_thirty_days() {
+    for (days, expected) in [(30, 80.0), (31, 3.0)] {
+        let mut state = at(100.0);
+        cpu(with(|it| it.requests.scheduled = 80.0), &mut state, 0);
+        state.restart_at(Some(1.0));
+        assert_eq!(cpu(warm(1e4), &mut state, days * 86_400).0, expected);
+    }
+}
+
+#[test]
+fn a_burst_of_pods_costs_few_raises_and_a_single_pod_gets_little_more_than_it_needs() {
+    let raise = |state: &mut State, used: f64| {
+        let needed = used + 1.0;
+        let mut inputs = Inputs::default();
+        inputs.limits.growth.step = Some(1000.0);
+        inputs.incoming =
+            Some(IncomingPods { used, needed, wanted: needed, smallest_pod: 1.0, largest_pod: 1.0 });
+        cpu(inputs, state, 0).0
+    };
+    assert_eq!(raise(&mut at(100.0), 100.0), 120.0);
+
+    let mut state = at(1.0);
+    let mut quota = 1.0;
+    let mut raises = 0;
+    while quota < 500.0 {
+        quota = raise(&mut state, quota);
+        raises += 1;
+    }
+    assert!(raises <= 10, "{raises}");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
@@ -107,7 +172,7 @@ proptest! {
             let bound: f64 = growth * past.last().unwrap().1;
             let (quota, reason) = cpu(warm(bound), &mut state, now);
             let earlier = past.iter().rev().find(|(at, _)| *at <= now - GROWTH_SECONDS).unwrap().1;
-            prop_assert!(quota <= wall(Resource::Cpu, earlier));
+            prop_assert!(quota <= f64::max(2.0 * earlier, earlier + 2.0));
             prop_assert!(quota >= HEADROOM * bound * (1.0 - 1e-9) || reason == Reason::GrowthLimit);
             past.push((now, quota));
         }

@@ -23,6 +23,14 @@ pub(super) fn tidy(resource: Resource, amount: f64) -> f64 {
     (units / step - 1e-9).ceil().max(0.0).abs() * step * size / parts
 }
 
+/// Rounds down to a millicore or a MiB.
+pub(super) fn round_down(resource: Resource, amount: f64) -> f64 {
+    match resource {
+        Resource::Cpu => (amount * 1000.0 + 1e-6).floor() / 1000.0,
+        Resource::Memory => (amount / MIB + 1e-6).floor() * MIB,
+    }
+}
+
 /// What the namespace wants, and why.
 pub fn want(resource: Resource, inputs: &Inputs) -> (f64, Reason) {
     let Inputs { forecast, requests, .. } = inputs;
@@ -45,6 +53,7 @@ pub fn want(resource: Resource, inputs: &Inputs) -> (f64, Reason) {
         // Where requests are unknown, the wide bound on usage is all that is known of demand.
         consider(with_headroom(demand.or(forecast.usage_bound)), Reason::WarmingUp);
     }
+    consider(with_headroom(inputs.incoming.map(|incoming| incoming.needed)), Reason::Demand);
     consider(demand.map(|demand| demand + requests.surge + requests.terminating), Reason::Rollout);
 
     let (amount, reason) = largest.unwrap_or((0.0, Reason::WarmingUp));

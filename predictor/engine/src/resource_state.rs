@@ -236,8 +236,15 @@ impl ResourceState {
             stale: self.overdue(now) > 0,
             risk: Risk::assess(recent.missed, recent.worst_excess),
         };
-        let requests =
-            quota::RequestTotals { declared: self.declared, refused: self.refused, ..Default::default() };
+        // A history knows no nodes and no single Pods, so all that was declared counts as having run.
+        let running = self.declared.unwrap_or(0.0);
+        let requests = quota::RequestTotals {
+            declared: self.declared,
+            refused: self.refused,
+            admitted: running,
+            scheduled: running,
+            ..Default::default()
+        };
         quota::Inputs { forecast, requests, ..quota::Inputs::default() }
     }
 

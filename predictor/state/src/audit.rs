@@ -33,6 +33,11 @@ impl AuditEntry {
         Self { unix_millis: wall_millis(), serial, namespace, actor, action, detail }
     }
 
+    /// The same entry for something that happened at another time. It gets the same id whoever makes it.
+    pub fn dated(self, unix_millis: i64) -> Self {
+        Self { unix_millis, serial: 0, ..self }
+    }
+
     /// Ids sort by time. They are the keys in the store, so this must not change.
     pub fn id(&self) -> u128 {
         let content =

@@ -173,8 +173,10 @@ fn resource_state(fields: &mut Fields) -> Read<ResourceState> {
 
 fn quota_state(fields: &mut Fields) -> Read<QuotaState> {
     Ok(QuotaState {
+        peaks: Vec::new(),
         quota: fields.take()?,
-        rises: fields.list(|fields| Ok(QuotaRise { at: fields.take()?, from: fields.take()? }))?,
+        rises: fields
+            .list(|fields| Ok(QuotaRise { at: fields.take()?, from: fields.take()?, from_idle: 0.0 }))?,
         lull: fields
             .optional(|fields| Ok(QuotaLull { since: fields.take()?, highest_want: fields.take()? }))?,
     })

@@ -15,7 +15,7 @@ use super::finding::{Finding, fail, first_few, ok};
 use crate::read::failed;
 
 /// Group, resources, verbs, and whether they are needed only in Tidemark's namespace.
-const NEEDED: [(&str, &str, &str, bool); 13] = [
+const NEEDED: [(&str, &str, &str, bool); 14] = [
     (
         "",
         "namespaces nodes pods resourcequotas limitranges replicationcontrollers events",
@@ -28,10 +28,16 @@ const NEEDED: [(&str, &str, &str, bool); 13] = [
     ("apps", "replicasets statefulsets daemonsets", "patch", false),
     ("batch", "jobs", "list watch patch", false),
     ("autoscaling", "horizontalpodautoscalers", "list watch", false),
+    ("argoproj.io", "rollouts", "list watch", false),
     ("tidemark.io", "quotapolicies nodepolicies quotaforecasts", "list watch", false),
     ("authentication.k8s.io", "tokenreviews", "create", false),
     ("authorization.k8s.io", "subjectaccessreviews", "create", false),
-    ("admissionregistration.k8s.io", "mutatingwebhookconfigurations", "create", false),
+    (
+        "admissionregistration.k8s.io",
+        "mutatingwebhookconfigurations validatingwebhookconfigurations",
+        "create",
+        false,
+    ),
     ("coordination.k8s.io", "leases", "create", true),
     ("", "secrets", "create", true),
 ];

@@ -147,6 +147,14 @@ impl Condition {
         }
     }
 
+    pub fn unknown(kind: &str, reason: &str, message: impl Into<String>) -> Self {
+        Self { status: "Unknown".into(), ..Self::new(kind, false, reason, message) }
+    }
+
+    pub fn fails(&self) -> bool {
+        self.status == "False"
+    }
+
     pub fn holds(&self) -> bool {
         self.status == "True"
     }

@@ -10,6 +10,7 @@ use tidemark_features::Resource;
 
 use super::admission::{EditStatus, Eligibility};
 use super::common::{Condition, Mode};
+use super::incoming::{RaiseRequest, RefusedPod};
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -73,6 +74,15 @@ pub struct QuotaForecastStatus {
     /// refused, forbidden, deleted or reverted.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub edits: BTreeMap<String, EditStatus>,
+    /// Each replica's last request for room for the Pods that it was admitting. Not an interface.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub raise_requests: BTreeMap<String, RaiseRequest>,
+    /// The time of each replica's request that these decisions take into account. Not an interface.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub answered_requests: BTreeMap<String, String>,
+    /// The refused Pods that count as demand though no workload lacks them, by name or name prefix.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub refused_pods: BTreeMap<String, RefusedPod>,
     /// What the next decision needs of the last ones, as versioned JSON. Not an interface.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
@@ -86,6 +96,10 @@ impl QuotaForecastStatus {
         }
     }
 
+    pub fn live_raise_requests(&self, now: i64) -> impl Iterator<Item = (&String, &RaiseRequest)> {
+        self.raise_requests.iter().filter(move |(_, request)| request.is_live(now))
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
@@ -94,9 +108,12 @@ impl QuotaForecastStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Adopted {
     pub name: String,
-    /// Its limits on CPU and memory requests, by key. One that is absent here was absent there.
+    /// The keys that Tidemark took over. A limit on requests that is absent here was absent there.
     #[serde(default)]
     pub original: BTreeMap<String, String>,
+    /// The values that were decided for the keys that follow the requests.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub following: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -114,6 +131,9 @@ pub struct ResourceStatus {
     /// The quota before pacing, min, max and the budget.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub want: Option<String>,
+    /// When the growth limit that holds the quota next gives way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_rise_time: Option<String>,
     /// The highest quota that an admin may set by hand.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub safe_limit: Option<String>,

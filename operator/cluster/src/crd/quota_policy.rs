@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tidemark_features::{MIB, Quantity, Resource};
 use tidemark_policy::ratio::{DEFAULT_CAPS, HIGHEST_CAPS};
 
 use super::admission::NodePoolSpec;
@@ -48,7 +49,7 @@ pub struct QuotaPolicySpec {
     pub priority: i32,
     /// Each namespace's share of a contended budget, relative to the others.
     #[serde(default = "one")]
-    #[schemars(range(min = 0.001, max = 1_000_000))]
+    #[schemars(range(min = LOWEST_WEIGHT, max = 1_000_000), extend("x-kubernetes-validations" = [above_zero()]))]
     pub weight: f64,
     /// Without this, the policy only oversells.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,6 +61,13 @@ pub struct QuotaPolicySpec {
     /// Divides the requests of new Pods by a ratio.
     #[serde(default)]
     pub oversell: OversellSpec,
+}
+
+pub const LOWEST_WEIGHT: f64 = 0.001;
+
+/// The API server cuts a `minimum` to a whole number before it checks a whole number, and so lets 0 pass.
+fn above_zero() -> serde_json::Value {
+    serde_json::json!({"rule": "self > 0.0", "message": "a weight must be above 0"})
 }
 
 fn one() -> f64 {
@@ -79,6 +87,9 @@ pub struct QuotaSpec {
     /// The most that the quotas may add up to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<BudgetSpec>,
+    /// How far a quota may rise within 5 minutes. The largest of these rules holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub growth: Option<GrowthSpec>,
     /// Manages a ResourceQuota that already exists, in place of making one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adopt: Option<AdoptSpec>,
@@ -100,6 +111,27 @@ fn ordered(resource: &str) -> serde_json::Value {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GrowthSpec {
+    /// To this multiple of what it was. By default 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1000))]
+    pub factor: Option<f64>,
+    /// By this much. By default 2 cores and 4Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<ResourceAmounts>,
+    /// By this share of the cluster's unrequested capacity, less what others were granted of it. By default 0.25.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 1))]
+    pub idle_share: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.teamLabel) || !has(self.perTeam)",
+    "message": "perTeam needs teamLabel",
+}]))]
 pub struct BudgetSpec {
     /// Policies that give the same name share one budget, the lowest that any of them states.
     /// By default the name of the policy.
@@ -108,6 +140,59 @@ pub struct BudgetSpec {
     pub name: Option<String>,
     #[serde(flatten)]
     pub amounts: ResourceAmounts,
+    /// A label on namespaces. Each of its values is a team, with a budget of its own of these amounts.
+    /// The namespaces without the label share one more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 317))]
+    pub team_label: Option<String>,
+    /// Other amounts for some teams, by the value of the label.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 1000))]
+    pub per_team: BTreeMap<String, ResourceAmounts>,
+}
+
+/// A key of a ResourceQuota that can follow its requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum FollowKey {
+    #[serde(rename = "limits.cpu")]
+    CpuLimits,
+    #[serde(rename = "limits.memory")]
+    MemoryLimits,
+    #[serde(rename = "pods")]
+    Pods,
+}
+
+impl FollowKey {
+    pub const ALL: [Self; 3] = [Self::CpuLimits, Self::MemoryLimits, Self::Pods];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CpuLimits => "limits.cpu",
+            Self::MemoryLimits => "limits.memory",
+            Self::Pods => "pods",
+        }
+    }
+
+    /// The resources whose requests it follows.
+    pub fn leading(self) -> &'static [Resource] {
+        match self {
+            Self::CpuLimits => &[Resource::Cpu],
+            Self::MemoryLimits => &[Resource::Memory],
+            Self::Pods => &Resource::ALL,
+        }
+    }
+
+    pub fn covering(self, amount: f64) -> Quantity {
+        match self {
+            Self::CpuLimits => Quantity::covering(Resource::Cpu, amount),
+            Self::MemoryLimits => Quantity::covering(Resource::Memory, (amount / MIB - 1e-6).ceil() * MIB),
+            Self::Pods => Quantity::from_units((amount - 1e-6).ceil() as i64),
+        }
+    }
+
+    pub fn spell(self, amount: Quantity) -> String {
+        amount.spell(self.leading()[0])
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -118,6 +203,10 @@ pub struct AdoptSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub name: Option<String>,
+    /// Further keys of the quota that then follow its requests in proportion. One that it lacks is not added.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 3))]
+    pub follow: Vec<FollowKey>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -127,7 +216,7 @@ pub struct NamespaceSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max: Option<ResourceAmounts>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 0.001, max = 1_000_000))]
+    #[schemars(range(min = LOWEST_WEIGHT, max = 1_000_000), extend("x-kubernetes-validations" = [above_zero()]))]
     pub weight: Option<f64>,
 }
 
@@ -189,7 +278,35 @@ pub struct QuotaPolicyStatus {
     /// The namespaces that it selects, but another policy governs.
     #[serde(default)]
     pub shadowed: i64,
+    /// The stated budgets that its namespaces share, by name. At most 500 are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<BudgetStatus>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct BudgetStatus {
+    /// For a team, the budget's name, a slash and the team.
+    pub name: String,
+    /// The namespaces that share it, under any policy.
+    pub namespaces: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<BudgetFigures>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<BudgetFigures>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct BudgetFigures {
+    pub total: String,
+    /// The requests of the Pods, without those that have long found no node.
+    pub used: String,
+    /// What new Pods can still get.
+    pub left: String,
+    /// The sum of the quotas. What is not used of them is taken back when another namespace needs it.
+    pub quotas: String,
 }

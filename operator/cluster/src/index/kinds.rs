@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::time::Instant;
 
 use k8s_openapi::api::{
     apps::v1 as apps, autoscaling::v2 as autoscaling, batch::v1 as batch, core::v1 as core,
@@ -18,7 +19,8 @@ use super::store::{Index, ObjectKey, WatchProgress};
 use crate::crd::{NodePolicy, QuotaForecast, QuotaPolicy};
 use crate::lenient::UndecodedObject;
 use crate::slim::{
-    Hpa, Kind, Name, NamespaceMeta, NodeRules, Pod, Policy, RefusalEvent, VerticalPodAutoscaler, Workload,
+    ArgoRollout, Hpa, Kind, Name, NamespaceMeta, NodeRules, Pod, Policy, Quota, RefusalEvent,
+    VerticalPodAutoscaler, Workload,
 };
 
 /// A kind that the index keeps. A key is a namespace, empty for a cluster-wide kind, and a name.
@@ -200,7 +202,6 @@ cluster_wide!(core::Node, nodes, |node| Arc::new(node.into()));
 cluster_wide!(NodePolicy, node_policies, |policy| Arc::new(policy.into()), stand_in_for_node_policy);
 cluster_wide!(QuotaPolicy, policies, |policy| Arc::new(policy.into()), stand_in_for_quota_policy);
 
-namespaced!(core::ResourceQuota, quotas, |quota, _| Some(quota.into()));
 namespaced!(core::LimitRange, limit_ranges, |limits, _| Some(limits.into()));
 namespaced!(core::Event, refusals, |event, _| RefusalEvent::new(event));
 namespaced!(autoscaling::HorizontalPodAutoscaler, hpas, |hpa, _| Hpa::new(hpa));
@@ -213,9 +214,48 @@ namespaced!(batch::Job, workloads[Kind::Job], |it, pool| Workload::job(it, pool)
 namespaced!(core::ReplicationController, workloads[Kind::ReplicationController], |it, pool| {
     Workload::replication_controller(it, pool)
 });
-namespaced!(QuotaForecast, forecasts, |forecast, _| {
-    Some(Forecast { uid: forecast.uid()?, status: forecast.status.clone().map(Arc::new) })
-});
+namespaced!(ArgoRollout, workloads[Kind::Rollout], |it, pool| Workload::rollout(it, pool));
+
+impl Indexed for core::ResourceQuota {
+    fn set(index: &mut Index, (namespace, name): (&str, &str), object: Option<&Self>, _: i64) {
+        let quota = object.map(Quota::from);
+        index.edit(namespace, |namespace, _| {
+            let old = namespace.quotas.get(name).map(|old| (&old.hard, &old.enforced));
+            if old != quota.as_ref().map(|new| (&new.hard, &new.enforced)) {
+                namespace.quota_changed_at = Some(Instant::now());
+            }
+            put(&mut namespace.quotas, name, quota.map(Box::new))
+        });
+    }
+
+    fn keys(index: &Index) -> impl Iterator<Item = (&str, &str)> {
+        index.namespaces.iter().flat_map(|(namespace, n)| n.quotas.keys().map(|name| (&**namespace, &**name)))
+    }
+}
+
+impl Indexed for QuotaForecast {
+    fn set(index: &mut Index, (namespace, name): (&str, &str), object: Option<&Self>, now: i64) {
+        let forecast =
+            object.and_then(|it| Some(Forecast { uid: it.uid()?, status: it.status.clone().map(Arc::new) }));
+        let old = index.namespace(namespace).and_then(|it| it.forecasts.get(name)?.status.as_ref());
+        let is_new =
+            |(replica, request)| old.is_none_or(|old| old.raise_requests.get(replica) != Some(request));
+        if object
+            .and_then(|it| it.status.as_ref())
+            .is_some_and(|new| new.live_raise_requests(now).any(is_new))
+        {
+            index.raise_requested_at = Some(Instant::now());
+        }
+        index.edit(namespace, |namespace, _| put(&mut namespace.forecasts, name, forecast.map(Box::new)));
+    }
+
+    fn keys(index: &Index) -> impl Iterator<Item = (&str, &str)> {
+        index
+            .namespaces
+            .iter()
+            .flat_map(|(namespace, n)| n.forecasts.keys().map(|name| (&**namespace, &**name)))
+    }
+}
 
 impl Indexed for core::Pod {
     fn set(index: &mut Index, (namespace, name): (&str, &str), object: Option<&Self>, now: i64) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use tidemark_policy::pod::Requirements;
 
@@ -31,6 +32,8 @@ pub struct Namespace {
     pub revision: u64,
     pub pods: Table<Pod>,
     pub quotas: Table<Quota>,
+    /// When a change to the `spec.hard` or `status.hard` of a quota was last seen.
+    pub quota_changed_at: Option<Instant>,
     pub limit_ranges: Table<LimitRange>,
     pub hpas: Table<Hpa>,
     /// The workloads whose requests a VPA sets, by the name of the VPA.

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::RandomState;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::bound_pods::PodsByNode;
 use super::namespace::Namespace;
@@ -44,6 +45,7 @@ pub struct Index {
     pub(super) skipped: BTreeMap<ObjectKey, String>,
     pub(super) hasher: RandomState,
     pub(super) revision: u64,
+    pub(super) raise_requested_at: Option<Instant>,
 }
 
 impl Index {
@@ -65,6 +67,7 @@ impl Index {
     /// A copy to read from. It must not be fed.
     pub fn copy(&self) -> Self {
         Self {
+            raise_requested_at: None,
             own_namespace: self.own_namespace.clone(),
             namespaces: self.namespaces.clone(),
             nodes: self.nodes.clone(),
@@ -100,6 +103,11 @@ impl Index {
         self.revision
     }
 
+    /// When a new request for a raise was last seen, in any namespace.
+    pub fn raise_requested_at(&self) -> Option<Instant> {
+        self.raise_requested_at
+    }
+
     /// A namespace's Pods can arrive before it does, so its `meta` may be `None`.
     pub fn namespace(&self, name: &str) -> Option<&Namespace> {
         self.namespaces.get(name).map(Arc::as_ref)
@@ -121,15 +129,24 @@ impl Index {
         namespace == self.own_namespace || SYSTEM_NAMESPACES.contains(&namespace)
     }
 
-    /// Whether `tidemark pause` has stopped all enforcement.
+    /// An annotation under `tidemark.io/` on Tidemark's own namespace.
+    pub fn own_annotation(&self, key: &str) -> Option<&String> {
+        self.namespace(&self.own_namespace)?.meta.as_ref()?.annotations.get(key)
+    }
+
+    /// Whether `tidemark pause` has stopped all writes.
     pub fn is_paused(&self) -> bool {
-        let own = self.namespace(&self.own_namespace).and_then(|namespace| namespace.meta.as_ref());
-        own.is_some_and(|meta| meta.annotations.contains_key(PAUSED))
+        self.own_annotation(PAUSED).is_some()
     }
 
     /// The mode in force for a policy that states `stated`. Act on this, never on the policy's own.
     pub fn mode(&self, stated: Mode) -> Mode {
         if self.is_paused() { Mode::Observe } else { stated }
+    }
+
+    /// Whether any policy is enforcing quotas.
+    pub fn enforces_quotas(&self) -> bool {
+        self.policies.values().any(|it| it.spec.quota.is_some() && self.mode(it.spec.mode) == Mode::Enforce)
     }
 
     /// Every policy that selects a namespace, by name.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
+use tidemark_features::PerResource;
 use tidemark_plumbing::versioned::Unreadable;
 
 use super::meta::{Name, Owner, count, ours, seconds};
@@ -56,6 +57,8 @@ pub struct Pod {
     /// For a terminating Pod, when a quota stops charging it even if it is still there.
     pub charged_until: Option<i64>,
     pub unschedulable_since: Option<i64>,
+    /// The resources of which the scheduler found too little on a node that the Pod could otherwise have.
+    pub lacks: PerResource<bool>,
     pub restarts: u32,
     pub last_oom_kill: Option<i64>,
 }
@@ -138,6 +141,11 @@ impl Pod {
             unschedulable_since: unschedulable
                 .filter(|_| spec.node_name.is_none())
                 .map(|condition| seconds(condition.last_transition_time.as_ref()).unwrap_or(created)),
+            // The scheduler gives its causes in no other form than this message.
+            lacks: PerResource::from_fn(|resource| {
+                let message = unschedulable.and_then(|condition| condition.message.as_deref());
+                message.is_some_and(|message| message.contains(&format!("Insufficient {resource}")))
+            }),
             restarts: container_statuses(status)
                 .map(|c| count(Some(c.restart_count)))
                 .fold(0, u32::saturating_add),

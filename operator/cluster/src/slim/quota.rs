@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
 use tidemark_features::{Quantity, Resource};
-use tidemark_policy::pod::{Requirements, Stated};
+use tidemark_policy::pod::{Amounts, Requirements, Stated};
 
 use super::meta::{Labels, ours};
 use super::resources::{ResourceList, quantity, stated};
@@ -25,6 +25,17 @@ pub struct Keyed(pub BTreeMap<String, Quantity>);
 impl Keyed {
     pub fn new(list: Option<&ResourceList>) -> Self {
         Self(list.into_iter().flatten().map(|(key, text)| (key.clone(), quantity(text))).collect())
+    }
+
+    /// What a quota charges for one Pod.
+    pub fn for_pod(requests: Amounts, limits: Amounts) -> Self {
+        let one = Quantity::from_units(1);
+        let mut keys = BTreeMap::from([("pods".to_owned(), one), ("count/pods".to_owned(), one)]);
+        for resource in Resource::ALL {
+            keys.extend(request_keys(resource).map(|key| (key.to_owned(), requests[resource])));
+            keys.insert(format!("limits.{resource}"), limits[resource]);
+        }
+        Self(keys)
     }
 
     pub fn get(&self, key: &str) -> Option<Quantity> {
@@ -52,6 +63,17 @@ pub struct Quota {
     /// `status.hard`, which follows the spec and is what admission holds Pods to.
     pub enforced: Keyed,
     pub used: Keyed,
+}
+
+impl Quota {
+    /// The keys that have no room for `charge`.
+    pub fn exceeded_by<'a>(&'a self, charge: &'a Keyed) -> impl Iterator<Item = &'a str> {
+        let is_exceeded = |(key, amount): &(&String, &Quantity)| {
+            let used = self.used.get(key).unwrap_or_default();
+            **amount > Quantity::ZERO && self.enforced.get(key).is_some_and(|hard| used + **amount > hard)
+        };
+        charge.0.iter().filter(is_exceeded).map(|(key, _)| key.as_str())
+    }
 }
 
 fn is_ours(labels: Option<&Labels>) -> bool {

@@ -14,6 +14,7 @@ use super::meta::{Owner, count};
 use super::pool::Pool;
 use super::refusal::Refusal;
 use super::resources::pod_resources;
+use super::rollout::ArgoRollout;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -23,21 +24,29 @@ pub enum Kind {
     DaemonSet,
     Job,
     ReplicationController,
+    /// The kind of Argo Rollouts.
+    Rollout,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 6] = [
+    pub const ALL: [Kind; 7] = [
         Kind::Deployment,
         Kind::ReplicaSet,
         Kind::StatefulSet,
         Kind::DaemonSet,
         Kind::Job,
         Kind::ReplicationController,
+        Kind::Rollout,
     ];
 
     pub fn name(self) -> &'static str {
-        ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController"]
+        ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController", "Rollout"]
             [self as usize]
+    }
+
+    /// Whether it makes ReplicaSets, and leaves the Pods to them.
+    pub fn owns_replica_sets(self) -> bool {
+        matches!(self, Kind::Deployment | Kind::Rollout)
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -54,6 +63,8 @@ pub enum Surge {
 
 impl Surge {
     const NONE: Self = Self::Pods(0);
+    /// The default of Deployments, and of most kinds that are modelled on them.
+    pub const USUAL: Self = Self::Percent(25);
 
     fn new(stated: &IntOrString) -> Self {
         match stated {
@@ -118,9 +129,21 @@ impl Workload {
             _ if strategy.is_some_and(|strategy| strategy.type_.as_deref() == Some("Recreate")) => {
                 Surge::NONE
             }
-            stated => stated.map_or(Surge::Percent(25), Surge::new),
+            stated => stated.map_or(Surge::USUAL, Surge::new),
         };
         Some(Self { surge, ..Self::new(&object.metadata, count(spec.replicas), Some(&spec.template), pool) })
+    }
+
+    /// A Rollout that refers to a Deployment for its template has none here, and is sized by its Pods.
+    pub fn rollout(object: &ArgoRollout, pool: &mut Pool) -> Option<Self> {
+        let surge = if object.runs_two_full_sets() {
+            Surge::Percent(100)
+        } else {
+            object.max_surge().map_or(Surge::USUAL, |stated| Surge::new(&stated))
+        };
+        let workload =
+            Self::new(&object.metadata, count(object.replicas()), object.template().as_ref(), pool);
+        Some(Self { surge, ..workload })
     }
 
     pub fn replica_set(object: &apps::ReplicaSet, pool: &mut Pool) -> Option<Self> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use tidemark_cluster::crd::FollowKey;
 use tidemark_cluster::index::Namespace;
 use tidemark_cluster::names::{MANAGED_BY, ORIGINAL_HARD, TIDEMARK};
 use tidemark_cluster::slim::{container_defaults, request_keys};
@@ -11,9 +12,10 @@ use tidemark_policy::pod::Stated;
 
 use super::managed::ManagedQuota;
 use super::original::OriginalHard;
-use super::plan::{Decisions, decided};
-use super::state::PersistedQuotaState;
+use super::plan::{Decisions, Delay, decided};
+use super::state::{PersistedQuotaState, UnconfirmedRaise};
 use super::steps::{ChangeKind, QuotaChange, Step, leave};
+use crate::totals::NamespaceTotals;
 
 /// This many unconfirmed writes are remembered, to tell them from another editor's.
 const REMEMBERED_WRITES: usize = 8;
@@ -22,14 +24,23 @@ pub fn steps(
     namespace: &Namespace,
     managed: &ManagedQuota,
     decisions: &Decisions,
+    following: &BTreeMap<&'static str, Quantity>,
     state: &mut PersistedQuotaState,
+    now: i64,
 ) -> Vec<Step> {
     let mut steps = Vec::new();
     if let Some(requests) = changed_defaults(namespace, managed.default_requests) {
         steps.push(Step::Defaults(requests));
     }
-    let values = Stated::from_fn(|resource| decisions[resource].as_ref().map(|decision| decision.quota));
-    let hard = changed_keys(managed, values);
+    let values = Stated::from_fn(|resource| decisions[resource].as_ref().map(|decision| decision.writable));
+    note_raises(managed, values, state, now);
+    let mut hard = changed_keys(managed, values);
+    for key in FollowKey::ALL {
+        let present = managed.live.as_ref().and_then(|quota| quota.hard.get(key.name()));
+        if let Some(value) = following.get(key.name()).filter(|value| Some(**value) != present) {
+            hard.insert(key.name(), Some(key.spell(*value)));
+        }
+    }
     let marks = missing_marks(managed);
     if hard.is_empty() && marks.is_none() {
         state.written = vec![values];
@@ -47,6 +58,56 @@ pub fn steps(
     }
     steps.extend(leave(namespace, Some(&managed.target.name)));
     steps
+}
+
+/// A raise takes its part of a budget from the moment that it may be written.
+fn note_raises(managed: &ManagedQuota, values: Stated, state: &mut PersistedQuotaState, now: i64) {
+    for resource in Resource::ALL {
+        if let Some(amount) =
+            values[resource].map(Quantity::to_f64).filter(|it| *it >= managed.in_force[resource])
+        {
+            state.unconfirmed[resource] = Some(UnconfirmedRaise { amount, at: now });
+        }
+    }
+}
+
+/// `is_guarded` says whether admission knows of the quota.
+pub fn delay(
+    steps: &[Step],
+    managed: &ManagedQuota,
+    totals: &NamespaceTotals,
+    is_guarded: bool,
+    now: i64,
+) -> Option<Delay> {
+    let kind = steps.iter().find_map(|step| match step {
+        Step::Write { name, change, .. } if *name == managed.target.name => {
+            Some(change.as_ref().map(|it| it.kind))
+        }
+        _ => None,
+    })?;
+    if matches!(kind, Some(ChangeKind::Created | ChangeKind::Adopted)) {
+        return (!is_guarded).then_some(Delay::NotGuardedYet);
+    }
+    let live = managed.live.as_ref()?;
+    let is_asked_for = |resource: Resource| {
+        let wanted = managed.inputs[resource].and_then(|inputs| inputs.incoming).map_or(0.0, |it| it.wanted);
+        live.hard.requests()[resource].is_some_and(|hard| wanted > hard.to_f64())
+    };
+    let pods_wait = Resource::ALL.into_iter().any(is_asked_for)
+        || managed
+            .followed
+            .iter()
+            .any(|it| live.hard.get(it.key.name()).is_some_and(|hard| it.asked_for > hard.to_f64()))
+        || totals.waiting.iter().any(|waiting| !waiting.obstacles.is_empty());
+    // Creation times are whole seconds.
+    let pods_are_being_created = (0..=1).contains(&(now - totals.newest_pod));
+    if matches!(kind, Some(ChangeKind::Raised) | None) && pods_are_being_created && !pods_wait {
+        return Some(Delay::PodsAreBeingCreated);
+    }
+    let is_ahead = |resource: Resource| {
+        live.used.requests()[resource] > Some(Quantity::covering(resource, totals.admitted[resource]))
+    };
+    Resource::ALL.into_iter().any(is_ahead).then_some(Delay::PodsAreInFlight)
 }
 
 /// The keys of `spec.hard` to set, or with `None` to remove. A quota keeps the spellings that it has.
@@ -115,11 +176,15 @@ fn explain(
 ) -> Option<QuotaChange> {
     let present = managed.live.as_ref().map(|quota| quota.hard.requests()).unwrap_or_default();
     let changed: Vec<_> = decided(decisions)
-        .filter(|(resource, decision)| present[*resource] != Some(decision.quota))
+        .filter(|(resource, decision)| present[*resource] != Some(decision.writable))
         .collect();
-    let parts = changed.iter().map(|(resource, decision)| match present[*resource] {
-        Some(before) => format!("{}, from {}", decision.spell(*resource), before.spell(*resource)),
-        None => decision.spell(*resource),
+    let parts = changed.iter().map(|(resource, decision)| {
+        let set =
+            format!("requests.{resource} {} ({})", decision.writable.spell(*resource), decision.message());
+        match present[*resource] {
+            Some(before) => format!("{set}, from {}", before.spell(*resource)),
+            None => set,
+        }
     });
     let parts = parts.collect::<Vec<_>>().join("; ");
     let name = &managed.target.name;
@@ -137,7 +202,7 @@ fn explain(
     } else if changed.is_empty() {
         return None;
     } else {
-        let rises = changed.iter().any(|(resource, decision)| present[*resource] < Some(decision.quota));
+        let rises = changed.iter().any(|(resource, decision)| present[*resource] < Some(decision.writable));
         let kind = if rises { ChangeKind::Raised } else { ChangeKind::Lowered };
         (kind, format!("set the ResourceQuota {name} to {parts}"))
     };

@@ -54,6 +54,7 @@ pub fn is_news(old: &QuotaForecastStatus, new: &QuotaForecastStatus) -> bool {
             &status.resource_quota,
             &status.adopted,
             status.risk,
+            &status.answered_requests,
             quotas,
             conditions,
         )

@@ -1,20 +1,25 @@
 //! Which ResourceQuota a namespace's decisions are about, and the planner's inputs for it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tidemark_cluster::crd::{AdoptSpec, Mode, QuotaSpec};
+use tidemark_cluster::crd::{AdoptSpec, FollowKey, Mode, QuotaSpec};
 use tidemark_cluster::index::Namespace;
 use tidemark_cluster::names::{ORIGINAL_HARD, OVERRIDE, TIDEMARK};
-use tidemark_cluster::slim::{Budget, Quota, Terms};
+use tidemark_cluster::slim::{Budget, Quota, Terms, request_keys};
 use tidemark_features::{PerResource, Quantity, Resource};
 use tidemark_policy::pod::Stated;
-use tidemark_policy::quota::{self, AdminEdit, ForecastInputs, Inputs, QuotaLimits};
+use tidemark_policy::quota::{self, AdminEdit, ForecastInputs, IncomingPods, Inputs, QuotaLimits};
 
+use super::incoming::incoming_pods;
 use super::original::OriginalHard;
 use super::state::{PacedQuota, PersistedQuotaState, QuotaTarget};
 use crate::totals::NamespaceTotals;
 use tidemark_cluster::overrides::{Hold, Override, Signer};
 use tidemark_plumbing::versioned::Unreadable;
+
+/// A write that the index has not shown after this long has failed.
+const UNCONFIRMED_SECONDS: i64 = 5;
 
 /// Why no quota can be decided for a namespace.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -56,6 +61,15 @@ pub struct GovernedNamespace<'a> {
     pub terms: &'a Terms,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct FollowedKey {
+    pub key: FollowKey,
+    /// Whether the policy still names it.
+    pub is_wanted: bool,
+    /// The value that admission asks for, or 0.
+    pub asked_for: f64,
+}
+
 #[derive(Clone, Debug)]
 pub struct ManagedQuota {
     pub target: QuotaTarget,
@@ -65,6 +79,11 @@ pub struct ManagedQuota {
     pub default_requests: Stated,
     /// `None` for a resource whose quota is left alone.
     pub inputs: PerResource<Option<Inputs>>,
+    /// The highest quota that Kubernetes may be holding the namespace to, or 0 if it has none.
+    pub in_force: PerResource<f64>,
+    pub followed: Vec<FollowedKey>,
+    /// The time of each replica's request for a raise that is part of `inputs`.
+    pub answered_requests: BTreeMap<String, String>,
 }
 
 /// The name of the quota to adopt, if there is one.
@@ -131,6 +150,16 @@ fn take_new_holds(
     }
 }
 
+fn in_force(live: Option<&Quota>, state: &mut PersistedQuotaState, resource: Resource, now: i64) -> f64 {
+    let shown =
+        live.and_then(|quota| quota.hard.requests()[resource].max(quota.enforced.requests()[resource]));
+    let shown = shown.unwrap_or_default().to_f64();
+    let unconfirmed = &mut state.unconfirmed[resource];
+    *unconfirmed =
+        unconfirmed.filter(|raise| raise.amount > shown && (now - raise.at).abs() < UNCONFIRMED_SECONDS);
+    unconfirmed.map_or(shown, |raise| raise.amount)
+}
+
 impl GovernedNamespace<'_> {
     fn adopts(&self) -> Option<&AdoptSpec> {
         self.spec.adopt.as_ref().filter(|adopt| adopt.enabled)
@@ -141,16 +170,43 @@ impl GovernedNamespace<'_> {
         self.terms.default_requests[resource].is_none() && !self.totals.without_requests[resource].is_empty()
     }
 
-    fn inputs(&self, resource: Resource, max: Option<Quantity>, hold: Option<Hold>) -> Inputs {
+    fn incoming(&self, key: &str, now: i64) -> Option<IncomingPods> {
+        incoming_pods(self.namespace.decided()?, key, now)
+    }
+
+    fn follows(&self) -> &[FollowKey] {
+        self.adopts().map_or(&[], |adopt| &adopt.follow)
+    }
+
+    fn followed_keys(&self, target: &QuotaTarget, now: i64) -> Vec<FollowedKey> {
+        let is_taken_over =
+            |key: &FollowKey| target.original.as_ref().is_some_and(|it| it.get(key.name()).is_some());
+        let followed = |key: FollowKey| FollowedKey {
+            key,
+            is_wanted: self.follows().contains(&key),
+            asked_for: self.incoming(key.name(), now).map_or(0.0, |incoming| incoming.wanted),
+        };
+        FollowKey::ALL.into_iter().filter(is_taken_over).map(followed).collect()
+    }
+
+    fn inputs(&self, resource: Resource, max: Option<Quantity>, hold: Option<Hold>, now: i64) -> Inputs {
         let stated = self.terms.limits(self.name);
         let limits = QuotaLimits {
             min: Some(stated.min[resource].map_or(quota::DEFAULT_MIN[resource], Quantity::to_f64)),
             max: max.map(Quantity::to_f64),
             weight: stated.weight,
+            growth: self.terms.growth[resource],
         };
         let edit = hold
             .map(|hold| if hold.pin { AdminEdit::Pin(hold.amount) } else { AdminEdit::Floor(hold.amount) });
-        Inputs { forecast: self.forecast[resource], requests: self.totals.requests(resource), limits, edit }
+        let incoming = self.incoming(request_keys(resource)[0], now);
+        Inputs {
+            forecast: self.forecast[resource],
+            requests: self.totals.requests(resource),
+            limits,
+            edit,
+            incoming,
+        }
     }
 }
 
@@ -162,8 +218,11 @@ impl ManagedQuota {
         signer: &Signer,
         now: i64,
     ) -> Result<Self, Undecidable> {
-        let target = choose_target(governed, state.last_enforced.as_ref())?;
+        let mut target = choose_target(governed, state.last_enforced.as_ref())?;
         let live = governed.namespace.quotas.get(target.name.as_str()).map(|quota| Quota::clone(quota));
+        if let (Some(original), Some(live)) = (&mut target.original, &live) {
+            original.follow(governed.follows(), live);
+        }
         let present = live.as_ref().map(|quota| quota.hard.requests()).unwrap_or_default();
         let original = target.original.as_ref().map(OriginalHard::requests).unwrap_or_default();
         let stated_max = governed.terms.limits(governed.name).max;
@@ -200,7 +259,7 @@ impl ManagedQuota {
                 state.pacing[resource].restart_at(None);
                 continue;
             }
-            let inputs = governed.inputs(resource, max[resource], hold);
+            let inputs = governed.inputs(resource, max[resource], hold, now);
             if let Some(hold) = hold
                 && new_holds[resource].is_some()
             {
@@ -208,10 +267,17 @@ impl ManagedQuota {
             }
             all_inputs[resource] = Some(inputs);
         }
+        let requests =
+            governed.namespace.decided().into_iter().flat_map(|status| status.live_raise_requests(now));
         Ok(Self {
+            in_force: PerResource::from_fn(|resource| in_force(live.as_ref(), state, resource, now)),
+            followed: governed.followed_keys(&target, now),
+            answered_requests: requests
+                .map(|(replica, request)| (replica.clone(), request.time.clone()))
+                .collect(),
             target,
             live,
-            budget: governed.terms.budget.clone(),
+            budget: governed.namespace.meta.as_ref().and_then(|meta| governed.terms.budget(&meta.labels)),
             default_requests: governed.terms.default_requests,
             inputs: all_inputs,
         })

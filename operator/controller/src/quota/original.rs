@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use tidemark_cluster::crd::FollowKey;
 use tidemark_cluster::names::ORIGINAL_HARD;
 use tidemark_cluster::slim::{Quota, request_keys};
 use tidemark_features::{Quantity, Resource};
@@ -40,6 +41,7 @@ impl From<&OriginalHard> for StoredOriginalHard {
 
 fn is_managed_key(key: &str) -> bool {
     Resource::ALL.into_iter().any(|resource| request_keys(resource).contains(&key))
+        || FollowKey::ALL.into_iter().any(|followed| followed.name() == key)
 }
 
 impl OriginalHard {
@@ -68,6 +70,18 @@ impl OriginalHard {
             }
         }
         Self(hard)
+    }
+
+    /// Takes over the keys that are now to follow the requests, and lets go of those that have been given back.
+    pub fn follow(&mut self, keys: &[FollowKey], quota: &Quota) {
+        for key in FollowKey::ALL {
+            let Some(present) = quota.hard.get(key.name()) else { continue };
+            if keys.contains(&key) {
+                self.0.entry(key.name().into()).or_insert_with(|| key.spell(present));
+            } else if self.get(key.name()) == Some(present) {
+                self.0.remove(key.name());
+            }
+        }
     }
 
     pub fn get(&self, key: &str) -> Option<Quantity> {

@@ -1,6 +1,6 @@
 //! What was decided for every namespace, and what must be written for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tidemark_cluster::crd::{Mode, QuotaForecastStatus};
@@ -14,10 +14,16 @@ use super::steps::Step;
 use crate::totals::NamespaceTotals;
 
 /// The decision on one resource, in the amounts that are written.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct QuotaDecision {
     pub quota: Quantity,
+    /// What can be written now. It is under `quota` until others that share its budget have been lowered.
+    pub writable: Quantity,
     pub reason: Reason,
+    /// For a quota that a full cluster has cut, the Pods that wait for a node.
+    pub waiting_pods: Option<Arc<str>>,
+    /// When the growth limit next gives way, in Unix seconds.
+    pub next_rise_at: Option<i64>,
     /// The quota before pacing, `min`, `max` and the budget.
     pub want: f64,
     /// The most that growth allows now.
@@ -27,20 +33,33 @@ pub struct QuotaDecision {
 }
 
 impl QuotaDecision {
-    pub(super) fn new(resource: Resource, planned: PlannedQuota) -> Self {
+    pub(super) fn new(resource: Resource, planned: PlannedQuota, waiting_pods: &Arc<str>) -> Self {
         let decision = planned.decision;
         Self {
             quota: Quantity::covering(resource, decision.quota),
+            writable: Quantity::covering(resource, planned.writable),
             reason: decision.reason,
+            waiting_pods: planned.cut_by_contention.then(|| waiting_pods.clone()),
+            next_rise_at: planned.next_rise_at,
             want: decision.want,
             wall: decision.wall,
             safe_limit: planned.safe_limit.map(|limit| Quantity::covering(resource, limit)),
         }
     }
 
+    /// The reason, in a sentence.
+    pub fn message(&self) -> String {
+        match &self.waiting_pods {
+            Some(pods) => {
+                format!("this namespace's share, by weight, of a full cluster, in which {pods} found no node")
+            }
+            None => self.reason.to_string(),
+        }
+    }
+
     /// As in `requests.cpu 4 (the policy's max)`.
     pub(super) fn spell(&self, resource: Resource) -> String {
-        format!("requests.{resource} {} ({})", self.quota.spell(resource), self.reason)
+        format!("requests.{resource} {} ({})", self.quota.spell(resource), self.message())
     }
 }
 
@@ -50,6 +69,32 @@ pub type Decisions = PerResource<Option<QuotaDecision>>;
 /// The resources that have a decision.
 pub(super) fn decided(decisions: &Decisions) -> impl Iterator<Item = (Resource, &QuotaDecision)> {
     decisions.iter().filter_map(|(resource, decision)| Some((resource, decision.as_ref()?)))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Delay {
+    /// Until the status names the quota and the webhooks are called, no edit of it would be judged.
+    NotGuardedYet,
+    /// No Pod needs the raise, and Kubernetes refuses with 409 some of those that it admits during a write.
+    PodsAreBeingCreated,
+    /// Kubernetes counts anew after a write, and would miss a Pod that it has admitted but not stored.
+    PodsAreInFlight,
+}
+
+/// One resource of a stated budget.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct BudgetUse {
+    pub total: f64,
+    pub used: f64,
+    pub quotas: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct BudgetReport {
+    /// The policies of the namespaces that share the budget.
+    pub policies: BTreeSet<String>,
+    pub namespaces: BTreeSet<Name>,
+    pub resources: PerResource<Option<BudgetUse>>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,6 +110,8 @@ pub struct NamespacePlan {
     /// The QuotaForecast as it is in the cluster.
     pub(super) forecast: Option<Forecast>,
     pub(super) steps: Vec<Step>,
+    /// Why the steps had better wait a little.
+    pub(super) delay: Option<Delay>,
 }
 
 impl NamespacePlan {
@@ -78,4 +125,7 @@ impl NamespacePlan {
 pub struct Plan {
     /// The namespaces that a policy selects, and those that still hold something of Tidemark's.
     pub namespaces: BTreeMap<Name, NamespacePlan>,
+    /// The stated budgets by name, and by whether they are enforced. One that is only observed counts the
+    /// enforced namespaces too.
+    pub budgets: BTreeMap<(String, bool), BudgetReport>,
 }

@@ -1,6 +1,6 @@
 //! One pass over every namespace: from the index and the forecasts to a [`Plan`].
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,16 +12,19 @@ use tidemark_cluster::watch::SharedIndex;
 use tidemark_engine::NamespaceForecast;
 use tidemark_features::{PerResource, Quantity, Resource, Slot, is_recent};
 use tidemark_policy::grant::Source;
-use tidemark_policy::quota::{self, ClusterCapacity, ForecastInputs, Participant, StatedBudget};
+use tidemark_policy::quota::{
+    self, ClusterCapacity, ForecastInputs, Participant, PlannedQuota, StatedBudget,
+};
 use tidemark_policy::ratio;
 use tidemark_state::decisions::Explanation;
 
 use super::managed::{GovernedNamespace, ManagedQuota, Undecidable};
-use super::plan::{Decisions, NamespacePlan, Plan, QuotaDecision};
+use super::miscount::MiscountWatch;
+use super::plan::{BudgetReport, Decisions, NamespacePlan, Plan, QuotaDecision};
 use super::state::PersistedQuotaState;
 use super::status::{self, StatusInputs};
 use super::steps::{self, Step};
-use super::{enforce, stored_state};
+use super::{enforce, following, stored_state};
 use crate::eligibility::CachedSplit;
 use crate::totals::{NamespaceTotals, Totals};
 use crate::usage::Measurement;
@@ -64,6 +67,8 @@ pub struct PlanInputs<'a> {
     pub allocatable: Option<Totals>,
     /// Why a namespace's last write failed.
     pub failures: &'a HashMap<Name, String>,
+    /// Whether the API server calls the webhooks that this replica serves, if it serves any.
+    pub webhooks_are_called: bool,
     pub now: i64,
 }
 
@@ -80,6 +85,7 @@ struct TrackedNamespace {
     /// Whether that measurement covered the namespace's Pods.
     is_measured: bool,
     eligibility: CachedSplit,
+    miscount: MiscountWatch,
     /// `None` while no policy selects the namespace.
     state: Option<PersistedQuotaState>,
     status: Option<Arc<QuotaForecastStatus>>,
@@ -140,6 +146,8 @@ struct NamespaceInPlan {
     terminating: bool,
     applied: Option<AppliedPolicy>,
     decisions: Decisions,
+    /// The same decisions, as the planner gave them.
+    planned: PerResource<Option<PlannedQuota>>,
 }
 
 pub struct Planner {
@@ -160,7 +168,7 @@ impl Planner {
         for resource in Resource::ALL {
             decide(resource, &mut namespaces, inputs);
         }
-        let mut plan = Plan::default();
+        let mut plan = Plan { budgets: budget_reports(&namespaces), ..Plan::default() };
         for mut namespace in namespaces {
             if !namespace.terminating
                 && let Some(planned) = conclude(inputs, &mut namespace)
@@ -196,6 +204,7 @@ impl Planner {
                 terminating,
                 applied,
                 decisions: Decisions::default(),
+                planned: PerResource::default(),
             });
         }
         namespaces
@@ -250,8 +259,9 @@ fn decide(resource: Resource, namespaces: &mut [NamespaceInPlan], inputs: &PlanI
     let cluster = ClusterCapacity {
         allocatable: inputs.allocatable.map(|allocatable| allocatable[resource]),
         scheduled: all_totals().map(|totals| totals.scheduled[resource]).sum(),
-        full: all_totals().any(|totals| totals.stuck_pods > 0),
+        pods_lack_room: all_totals().any(|totals| !totals.stuck.lacking[resource].is_empty()),
     };
+    let waiting_pods = waiting_pods(resource, namespaces);
     let mut participants = Vec::new();
     let mut decisions = Vec::new();
     for namespace in namespaces {
@@ -263,13 +273,61 @@ fn decide(resource: Resource, namespaces: &mut [NamespaceInPlan], inputs: &PlanI
             amount: budget.amounts[resource].map(Quantity::to_f64),
         });
         let only_proposed = *mode == Mode::Observe;
-        participants.push(Participant { inputs, state: &mut state.pacing[resource], budget, only_proposed });
-        decisions.push(&mut namespace.decisions[resource]);
+        let in_force = Some(managed.in_force[resource]);
+        participants.push(Participant {
+            inputs,
+            state: &mut state.pacing[resource],
+            budget,
+            in_force,
+            only_proposed,
+        });
+        decisions.push((&mut namespace.decisions[resource], &mut namespace.planned[resource]));
     }
     let planned = quota::plan(resource, &mut participants, cluster, inputs.now);
-    for (decision, planned) in decisions.into_iter().zip(planned) {
-        *decision = Some(QuotaDecision::new(resource, planned));
+    for ((decision, kept), planned) in decisions.into_iter().zip(planned) {
+        *decision = Some(QuotaDecision::new(resource, planned, &waiting_pods));
+        *kept = Some(planned);
     }
+}
+
+/// Names the Pods that have long been waiting for lack of a resource.
+fn waiting_pods(resource: Resource, namespaces: &[NamespaceInPlan]) -> Arc<str> {
+    let pods = namespaces.iter().flat_map(|namespace| {
+        namespace.tracked.totals.stuck.lacking[resource].iter().map(|pod| format!("{}/{pod}", namespace.name))
+    });
+    let count =
+        namespaces.iter().map(|namespace| namespace.tracked.totals.stuck.lacking[resource].len()).sum();
+    status::list(pods, count).into()
+}
+
+fn budget_reports(namespaces: &[NamespaceInPlan]) -> BTreeMap<(String, bool), BudgetReport> {
+    let mut reports = BTreeMap::<_, BudgetReport>::new();
+    for namespace in namespaces {
+        let Some(AppliedPolicy { quota: Ok(Some(managed)), policy, mode, .. }) = &namespace.applied else {
+            continue;
+        };
+        let Some(budget) = &managed.budget else { continue };
+        let is_enforced = *mode == Mode::Enforce;
+        for enforced in [false, true].into_iter().filter(|enforced| is_enforced || !enforced) {
+            let report = reports.entry((budget.name.clone(), enforced)).or_default();
+            report.namespaces.insert(namespace.name.clone());
+            if enforced == is_enforced {
+                report.policies.insert(policy.name.clone());
+            }
+            for (resource, planned) in namespace.planned.iter() {
+                let Some(PlannedQuota { budget: Some(total), held, decision, .. }) = *planned else {
+                    continue;
+                };
+                let figures = report.resources[resource].get_or_insert_default();
+                if enforced == is_enforced {
+                    figures.total = total;
+                }
+                figures.used += held;
+                figures.quotas += decision.quota;
+            }
+        }
+    }
+    reports
 }
 
 /// The learned ratios, unless the policy oversells at pinned ones.
@@ -306,6 +364,7 @@ fn conclude(inputs: &PlanInputs, in_plan: &mut NamespaceInPlan) -> Option<Namesp
         status: None,
         forecast: namespace.forecast().cloned(),
         steps: Vec::new(),
+        delay: None,
     };
     let (Some(applied), Some(state)) = (applied, &mut tracked.state) else {
         planned.steps = steps::leave(namespace, None);
@@ -316,9 +375,19 @@ fn conclude(inputs: &PlanInputs, in_plan: &mut NamespaceInPlan) -> Option<Namesp
     };
     planned.mode = applied.mode;
     planned.ratios = ratios(&index, inputs.now, namespace, applied);
+    let managed = applied.quota.as_ref().ok().and_then(Option::as_ref);
+    let following = managed.map(|managed| following::values(managed, &planned.decisions)).unwrap_or_default();
+    let live = managed.and_then(|managed| managed.live.as_ref());
+    let miscount = tracked.miscount.observe(live, planned.totals.admitted, inputs.now);
     match (&applied.quota, applied.mode) {
         (Ok(Some(managed)), Mode::Enforce) => {
-            planned.steps = enforce::steps(namespace, managed, &planned.decisions, state);
+            planned.steps =
+                enforce::steps(namespace, managed, &planned.decisions, &following, state, inputs.now);
+            let is_announced = namespace.decided().is_some_and(|status| {
+                status.mode == Mode::Enforce && status.resource_quota.as_ref() == Some(&managed.target.name)
+            });
+            let is_guarded = is_announced && inputs.webhooks_are_called;
+            planned.delay = enforce::delay(&planned.steps, managed, &planned.totals, is_guarded, inputs.now);
         }
         (Ok(Some(_)), Mode::Observe) => {}
         (Ok(None), Mode::Enforce) => {
@@ -334,6 +403,8 @@ fn conclude(inputs: &PlanInputs, in_plan: &mut NamespaceInPlan) -> Option<Namesp
         quota: applied.quota.as_ref().map(Option::as_ref),
         forecast: applied.forecast.inputs,
         planned: &planned,
+        following: &following,
+        miscount,
         state,
         failure: inputs.failures.get(name).map(String::as_str),
     });

@@ -1,9 +1,11 @@
 //! The loop that plans and writes.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tidemark_cluster::ClockStepWatch;
+use tidemark_cluster::watch::SharedIndex;
 use tidemark_plumbing::supervisor::{rest, while_waiting};
 use tokio::time::{Instant, timeout};
 
@@ -18,8 +20,13 @@ use crate::usage::Measurement;
 const TICK: Duration = Duration::from_secs(1);
 /// A short wait lets a burst of changes make one write, not many.
 const SETTLE: Duration = Duration::from_millis(100);
-/// The loop rests this many times as long as it has worked, so that it takes at most a fifth of a core.
-const REST_FACTOR: u32 = 4;
+/// The loop always rests as long as it has worked, and at leisure this many times as long again. It then
+/// takes at most a fifth of a core.
+const REST_FACTOR: u32 = 3;
+/// After a request for a raise, the loop hurries for this long.
+const HURRY: Duration = Duration::from_secs(1);
+/// In a hurry the loop waits only so long, which lets the requests of all replicas make one write.
+const HURRIED_TICK: Duration = Duration::from_millis(15);
 
 /// Plans and writes for as long as this replica leads, and again whenever it does.
 pub(crate) async fn run(context: Context) {
@@ -55,13 +62,32 @@ async fn lead(context: &Context, term: u64, allocatable: &mut RecentAllocatable)
             context.plan.send_replace(plan.clone());
             writer.follow(&plan);
         }
-        rest((REST_FACTOR * started.elapsed()).min(TICK)).await;
+        let worked = started.elapsed();
+        rest(worked.min(TICK)).await;
+        let at_leisure = async {
+            rest((REST_FACTOR * worked).min(TICK)).await;
+            tokio::select! {
+                _ = changes.changed() => rest(SETTLE).await,
+                () = writer.progress() => {}
+                () = rest(TICK) => {}
+            }
+        };
         tokio::select! {
-            _ = changes.changed() => rest(SETTLE).await,
-            () = writer.progress() => {}
-            () = rest(TICK) => {}
+            () = at_leisure => {}
+            () = pods_are_held(&context.index) => {}
         }
     }
+}
+
+/// Returns shortly, for as long as admission may be holding Pods for a raise.
+async fn pods_are_held(index: &SharedIndex) {
+    let mut changes = index.changes();
+    while index.read().raise_requested_at().is_none_or(|at| at.elapsed() > HURRY) {
+        if changes.changed().await.is_err() {
+            return;
+        }
+    }
+    rest(HURRIED_TICK).await;
 }
 
 fn make_plan(
@@ -80,6 +106,8 @@ fn make_plan(
         usage: usage.as_deref(),
         allocatable,
         failures: &writer.failures(),
+        webhooks_are_called: !context.settings.serves_webhooks
+            || context.quota_hooks_registered.load(Ordering::Relaxed),
         now,
     })
 }

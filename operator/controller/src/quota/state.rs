@@ -30,6 +30,14 @@ pub struct NewerState {
     pub json: String,
 }
 
+/// A raise that was planned, and may land although the index does not show it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct UnconfirmedRaise {
+    pub amount: f64,
+    /// When it was last planned, in Unix seconds.
+    pub at: i64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PersistedQuotaState {
     /// The quota that was last enforced. Observe leaves this as it is.
@@ -41,5 +49,7 @@ pub struct PersistedQuotaState {
     pub override_issued: i64,
     /// The values that Tidemark may have written since the quota last matched the plan. They are not stored.
     pub written: Vec<Stated>,
+    /// These are not stored either.
+    pub unconfirmed: PerResource<Option<UnconfirmedRaise>>,
     pub newer: Option<NewerState>,
 }

@@ -1,12 +1,17 @@
 //! A namespace's QuotaForecast: the decisions, in words that a tenant can act on.
 
-use tidemark_cluster::crd::{Adopted, Condition, Mode, QuotaForecastStatus, ResourceStatus};
+use std::collections::BTreeMap;
+
+use tidemark_cluster::crd::{
+    Adopted, Condition, FollowKey, Mode, QuotaForecastStatus, ResourceStatus, rfc3339,
+};
 use tidemark_cluster::names::ORIGINAL_HARD;
 use tidemark_cluster::slim::Policy;
-use tidemark_features::{PerResource, Resource};
+use tidemark_features::{PerResource, Quantity, Resource};
 use tidemark_policy::quota::{ForecastInputs, Reason};
 
 use super::managed::{ManagedQuota, Undecidable};
+use super::miscount::Miscount;
 use super::original::OriginalHard;
 use super::plan::{NamespacePlan, decided};
 use super::state::PersistedQuotaState;
@@ -23,6 +28,9 @@ pub struct StatusInputs<'a> {
     pub quota: Result<Option<&'a ManagedQuota>, &'a Undecidable>,
     pub forecast: PerResource<ForecastInputs>,
     pub planned: &'a NamespacePlan,
+    /// The values of the keys that follow the requests.
+    pub following: &'a BTreeMap<&'static str, Quantity>,
+    pub miscount: Option<Miscount>,
     pub state: &'a PersistedQuotaState,
     /// Why the last write failed.
     pub failure: Option<&'a str>,
@@ -31,11 +39,17 @@ pub struct StatusInputs<'a> {
 /// Whether a condition is one to warn of.
 pub fn is_trouble(condition: &Condition) -> bool {
     match condition.kind.as_str() {
-        "Ready" | "RolloutFits" => !condition.holds(),
+        "Ready" | "RolloutFits" => condition.fails(),
         "Limited" | "BlockedElsewhere" | "RequestsMissing" | "ShrunkUnderHpa" | "NewerFormat"
-        | "UndecodableObject" => condition.holds(),
+        | "Miscounted" | "UndecodableObject" => condition.holds(),
         _ => false,
     }
+}
+
+/// The first few of `count` names, and how many more there are.
+pub fn list(names: impl Iterator<Item = String>, count: usize) -> String {
+    let listed = names.take(LISTED).collect::<Vec<_>>().join(", ");
+    if count > LISTED { format!("{listed} and {} more", count - LISTED) } else { listed }
 }
 
 pub fn describe(inputs: &StatusInputs) -> QuotaForecastStatus {
@@ -48,11 +62,21 @@ pub fn describe(inputs: &StatusInputs) -> QuotaForecastStatus {
         conditions.push(blocked_elsewhere(managed, planned));
         conditions.push(requests_missing(managed, &planned.totals));
     }
+    if let Some((managed, miscount)) = managed.zip(inputs.miscount) {
+        conditions.push(miscounted(managed, miscount));
+    }
     if let Some(condition) = newer_format(inputs.state, managed) {
         conditions.push(condition);
     }
+    let following = FollowKey::ALL
+        .into_iter()
+        .filter_map(|key| Some((key.name().to_owned(), key.spell(*inputs.following.get(key.name())?))));
     let adopted = inputs.state.last_enforced.as_ref().and_then(|target| {
-        Some(Adopted { name: target.name.clone(), original: target.original.as_ref()?.0.clone() })
+        Some(Adopted {
+            name: target.name.clone(),
+            original: target.original.as_ref()?.0.clone(),
+            following: following.collect(),
+        })
     });
     QuotaForecastStatus {
         namespace_uid: planned.uid.clone(),
@@ -64,6 +88,7 @@ pub fn describe(inputs: &StatusInputs) -> QuotaForecastStatus {
         cpu: figures(inputs, Resource::Cpu),
         memory: figures(inputs, Resource::Memory),
         conditions,
+        answered_requests: managed.map(|managed| managed.answered_requests.clone()).unwrap_or_default(),
         state: Some(stored_state::encode(inputs.state)),
         ..QuotaForecastStatus::default()
     }
@@ -76,7 +101,8 @@ fn figures(inputs: &StatusInputs, resource: Resource) -> ResourceStatus {
     if let Some(decision) = &inputs.planned.decisions[resource] {
         status.quota = Some(decision.quota.spell(resource));
         status.reason = Some(decision.reason.code().into());
-        status.message = Some(decision.reason.to_string());
+        status.message = Some(decision.message());
+        status.next_rise_time = decision.next_rise_at.map(rfc3339);
         status.want = Some(resource.show(decision.want));
         status.safe_limit = decision.safe_limit.map(|limit| limit.spell(resource));
     }
@@ -96,7 +122,10 @@ fn ready(inputs: &StatusInputs) -> Condition {
     };
     let left_behind = match &inputs.state.last_enforced {
         Some(target) => {
-            format!("; the ResourceQuota {} stays as it is, and no longer follows demand", target.name)
+            format!(
+                "; the ResourceQuota {} stays in force as it is, and no longer follows demand",
+                target.name
+            )
         }
         None => String::new(),
     };
@@ -146,6 +175,18 @@ fn newer_format(state: &PersistedQuotaState, managed: Option<&ManagedQuota>) -> 
     Some(Condition::new("NewerFormat", true, "Kept", message))
 }
 
+fn miscounted(managed: &ManagedQuota, miscount: Miscount) -> Condition {
+    let Miscount { resource, used, admitted } = miscount;
+    let message = format!(
+        "status.used of the ResourceQuota {} says {} of {resource}, but the Pods request {}. Kubernetes admits Pods \
+         by that status; check that kube-controller-manager runs",
+        managed.target.name,
+        used.spell(resource),
+        admitted.spell(resource)
+    );
+    Condition::new("Miscounted", true, "StatusDisagrees", message)
+}
+
 fn limited(planned: &NamespacePlan) -> Condition {
     let held: Vec<_> = decided(&planned.decisions)
         .filter(|(_, decision)| {
@@ -161,7 +202,7 @@ fn limited(planned: &NamespacePlan) -> Condition {
 
 fn rollout_fits(planned: &NamespacePlan) -> Condition {
     for (resource, decision) in decided(&planned.decisions) {
-        let needed = planned.totals.demand(resource) + planned.totals.surge[resource];
+        let needed = planned.totals.demand(resource) + planned.totals.rollouts.surge[resource];
         if decision.quota.to_f64() < needed * (1.0 - 1e-9) {
             let message = format!(
                 "the largest rollout needs {} at declared requests, but has {}",
@@ -170,6 +211,14 @@ fn rollout_fits(planned: &NamespacePlan) -> Condition {
             );
             return Condition::new("RolloutFits", false, decision.reason.code(), message);
         }
+    }
+    let unknown = &planned.totals.rollouts.unknown_owners;
+    if !unknown.is_empty() {
+        let message = format!(
+            "Tidemark does not know how {} rolls out. There is room for a quarter more Pods, and more is raised as they come",
+            list(unknown.iter().map(ToString::to_string), unknown.len())
+        );
+        return Condition::unknown("RolloutFits", "UnknownOwner", message);
     }
     Condition::new("RolloutFits", true, "RoomForSurge", "the largest rollout fits, at declared requests")
 }
@@ -182,8 +231,15 @@ fn blocked_elsewhere(managed: &ManagedQuota, planned: &NamespacePlan) -> Conditi
             {
                 continue;
             }
+            let follows =
+                same_quota && managed.followed.iter().any(|it| it.is_wanted && it.key.name() == obstacle.key);
+            let why = if follows {
+                "which rises no further than in proportion to max"
+            } else {
+                "which Tidemark does not set"
+            };
             let message = format!(
-                "{} lacks Pods because of {} in the ResourceQuota {}, which Tidemark does not set",
+                "{} lacks Pods because of {} in the ResourceQuota {}, {why}",
                 waiting.owner, obstacle.key, obstacle.quota
             );
             let reason = if same_quota { "OtherKey" } else { "OtherQuota" };
@@ -207,14 +263,10 @@ fn requests_missing(managed: &ManagedQuota, totals: &NamespaceTotals) -> Conditi
     if owners.is_empty() {
         return Condition::new("RequestsMissing", false, "AllStated", "every container has requests");
     }
-    let mut names: Vec<_> = owners.iter().take(LISTED).map(ToString::to_string).collect();
-    if owners.len() > LISTED {
-        names.push(format!("{} more", owners.len() - LISTED));
-    }
     let message = format!(
         "a quota on requests refuses new Pods of {}, which lack a request for {}; \
          add requests, or set quota.defaultRequests in the policy",
-        names.join(", "),
+        list(owners.iter().map(ToString::to_string), owners.len()),
         resources.join(" or ")
     );
     Condition::new("RequestsMissing", true, "NoRequests", message)

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{LimitRange, ResourceQuota};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client};
 use serde_json::{Value, json};
-use tidemark_cluster::crd::{QuotaForecast, ResourceAmounts};
+use tidemark_cluster::crd::{FollowKey, QuotaForecast, ResourceAmounts};
 use tidemark_cluster::events::Note;
 use tidemark_cluster::has_code;
 use tidemark_cluster::index::Namespace;
@@ -82,6 +82,58 @@ pub fn leave(namespace: &Namespace, except: Option<&str>) -> Vec<Step> {
     steps
 }
 
+/// Raises a namespace's managed quotas as far as they may go: to `stated_max`, or else to their values
+/// before adoption. Nothing is lowered.
+pub fn open(namespace: &Namespace, stated_max: Stated) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for (name, quota) in &namespace.quotas {
+        // The status comes before the annotation, which a tenant may be able to write.
+        let adopted =
+            namespace.decided().and_then(|status| status.adopted.as_ref()).filter(|it| it.name == **name);
+        let original = match adopted {
+            Some(adopted) => Some(OriginalHard(adopted.original.clone())),
+            None => OriginalHard::recorded(quota).and_then(Result::ok),
+        };
+        if original.is_none() && !(quota.ours && &**name == TIDEMARK) {
+            continue;
+        }
+        let hard = opened_keys(quota, &original.unwrap_or_default(), stated_max);
+        if hard.is_empty() {
+            continue;
+        }
+        let parts: Vec<_> = hard.iter().map(|(key, value)| format!("{key} {value}")).collect();
+        let change = Some(QuotaChange { kind: ChangeKind::Raised, message: parts.join(", ") });
+        let patch = json!({"spec": {"hard": hard}});
+        steps.push(Step::Write { name: name.to_string(), seen: Some(quota.clone()), patch, change });
+    }
+    steps
+}
+
+fn opened_keys(quota: &Quota, original: &OriginalHard, stated_max: Stated) -> BTreeMap<&'static str, String> {
+    let mut hard = BTreeMap::new();
+    let is_above = |key: &str, value| quota.hard.get(key).is_some_and(|present| value > present);
+    let max = Stated::from_fn(|resource| stated_max[resource].or(original.requests()[resource]));
+    for resource in Resource::ALL {
+        for key in request_keys(resource) {
+            if let Some(max) = max[resource].filter(|max| is_above(key, *max)) {
+                hard.insert(key, max.spell(resource));
+            }
+        }
+    }
+    for key in FollowKey::ALL {
+        let Some(first) = original.get(key.name()) else { continue };
+        let scales = key.leading().iter().filter_map(|&resource| {
+            Some(max[resource]?.to_f64() / original.requests()[resource]?.to_f64())
+                .filter(|it| it.is_finite())
+        });
+        let value = key.covering(first.to_f64() * scales.fold(1.0, f64::max));
+        if is_above(key.name(), value) {
+            hard.insert(key.name(), key.spell(value));
+        }
+    }
+    hard
+}
+
 /// Deletes a quota that Tidemark made, and restores one that it adopted.
 fn release(name: &str, quota: &Quota) -> Option<Step> {
     let original = match OriginalHard::recorded(quota) {
@@ -93,7 +145,8 @@ fn release(name: &str, quota: &Quota) -> Option<Step> {
         }
     };
     let keys = Resource::ALL.into_iter().flat_map(request_keys);
-    let hard: BTreeMap<_, _> = keys.map(|key| (key, original.0.get(key))).collect();
+    let mut hard: BTreeMap<_, _> = keys.map(|key| (key, None)).collect();
+    hard.extend(original.0.iter().map(|(key, value)| (key.as_str(), Some(value))));
     let patch =
         json!({"metadata": {"annotations": {ORIGINAL_HARD: null, OVERRIDE: null}}, "spec": {"hard": hard}});
     let message = format!("gave the ResourceQuota {name} its values from before adoption");

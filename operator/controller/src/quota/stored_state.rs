@@ -44,12 +44,17 @@ struct StoredPacing {
     quota: Option<f64>,
     rises: Vec<StoredRise>,
     lull: Option<StoredLull>,
+    /// Each day since the Unix epoch with its peak.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    peaks: Vec<(i64, f64)>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct StoredRise {
     at: i64,
     from: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    from_idle: Option<f64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,7 +73,16 @@ struct StoredHold {
 fn store_pacing(state: &quota::State) -> StoredPacing {
     StoredPacing {
         quota: state.quota,
-        rises: state.rises.iter().map(|rise| StoredRise { at: rise.at, from: rise.from }).collect(),
+        rises: state
+            .rises
+            .iter()
+            .map(|rise| StoredRise {
+                at: rise.at,
+                from: rise.from,
+                from_idle: Some(rise.from_idle).filter(|taken| *taken > 0.0),
+            })
+            .collect(),
+        peaks: state.peaks.iter().map(|peak| (peak.day, peak.amount)).collect(),
         lull: state.lull.map(|lull| StoredLull { since: lull.since, highest_want: lull.highest_want }),
     }
 }
@@ -76,7 +90,16 @@ fn store_pacing(state: &quota::State) -> StoredPacing {
 fn load_pacing(stored: StoredPacing) -> quota::State {
     quota::State {
         quota: stored.quota,
-        rises: stored.rises.iter().map(|rise| quota::Rise { at: rise.at, from: rise.from }).collect(),
+        rises: stored
+            .rises
+            .iter()
+            .map(|rise| quota::Rise {
+                at: rise.at,
+                from: rise.from,
+                from_idle: rise.from_idle.unwrap_or(0.0),
+            })
+            .collect(),
+        peaks: stored.peaks.into_iter().map(|(day, amount)| quota::DailyPeak { day, amount }).collect(),
         lull: stored.lull.map(|lull| quota::Lull { since: lull.since, highest_want: lull.highest_want }),
     }
 }
@@ -142,7 +165,7 @@ pub fn decode(json: &str) -> PersistedQuotaState {
         },
         override_issued: stored.override_issued,
         written,
-        newer: None,
+        ..PersistedQuotaState::default()
     }
 }
 
@@ -163,6 +186,14 @@ mod tests {
         let state = decode(RELEASED);
         assert_eq!(state.holds.cpu, Some(Hold { amount: 8.0, pin: true, until: 9 }));
         assert_eq!(encode(&state), RELEASED);
+    }
+
+    #[test]
+    fn the_fields_that_the_release_lacked_survive_a_failover() {
+        let mut state = decode(RELEASED);
+        state.pacing.cpu.rises[0].from_idle = 3.0;
+        state.pacing.cpu.peaks.push(quota::DailyPeak { day: 20_000, amount: 9.0 });
+        assert_eq!(decode(&encode(&state)), state);
     }
 
     #[test]

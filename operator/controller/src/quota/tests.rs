@@ -90,6 +90,7 @@ impl Bench {
             usage: self.measured.then_some(&usage),
             allocatable: self.allocatable,
             failures: &HashMap::new(),
+            webhooks_are_called: true,
             now: self.now,
         });
         for (namespace, planned) in &plan.namespaces {
@@ -214,19 +215,63 @@ fn an_observed_namespace_takes_nothing_from_an_enforced_one() {
 }
 
 #[test]
-fn a_full_cluster_is_shared_only_once_pods_have_waited_ten_minutes() {
+fn a_full_cluster_is_shared_only_once_pods_have_waited_ten_minutes_and_they_are_named() {
     let allocatable = Some(Totals { cpu: 8.0, memory: 1e12 });
     let mut bench = Bench { allocatable, ..Bench::new(json!({})) };
     bench.put(Web { pending: 12, refused: false, ..Web::new("shop", 20, 8) });
     assert_eq!([0, 590].map(|seconds| bench.cpu_after(seconds)), [(25.0, "Rollout"); 2]);
-    assert_eq!(bench.cpu_after(10), (10.0, "Budget"));
+    let plan = bench.plan_after(10);
+    assert_eq!(
+        [cpu(&plan.namespaces["shop"]), cpu(&plan.namespaces["blog"])],
+        [(10.0, "Budget"), (1.0, "Min")]
+    );
+    let message = plan.namespaces["shop"].status.as_ref().unwrap().cpu.message.clone().unwrap();
+    assert!(message.contains("shop/web-1-10") && message.contains("and 7 more"), "{message}");
     bench.allocatable = None;
     assert_eq!(bench.cpu_after(1), (10.0, "Unschedulable"));
 }
 
 #[test]
+fn a_pod_that_waits_cuts_no_quota_unless_it_lacks_room_on_a_full_cluster() {
+    for (cores, pending_for, expected) in [
+        (9.0, "0/1 nodes are available: 1 node(s) didn't match Pod's node affinity/selector.", "Rollout"),
+        (10.0, "0/1 nodes are available: 1 Insufficient cpu.", "Rollout"),
+        (9.0, "0/1 nodes are available: 1 Insufficient cpu.", "Budget"),
+    ] {
+        let allocatable = Some(Totals { cpu: cores, memory: 1e12 });
+        let mut bench = Bench { allocatable, ..Bench::new(json!({})) };
+        bench.put(Web { pending: 1, pending_for, refused: false, ..Web::new("blog", 1, 0) });
+        bench.put(Web::new("shop", 20, 8));
+        assert_eq!(bench.cpu_after(600).1, expected, "{cores} cores, {pending_for}");
+    }
+}
+
+#[test]
+fn idle_quota_does_not_lower_the_safe_limit() {
+    let allocatable = Some(Totals { cpu: 60.0, memory: 1e12 });
+    let mut bench =
+        Bench { allocatable, ..Bench::new(json!({"perNamespace": {"blog": {"min": {"cpu": 55}}}})) };
+    bench.put(Web::new("blog", 4, 4));
+    assert_eq!(bench.shop_after(0).status.unwrap().cpu.safe_limit.as_deref(), Some("56"));
+}
+
+#[test]
+fn a_status_that_keeps_disagreeing_with_the_pods_is_reported() {
+    let mut bench = Bench::new(json!({}));
+    bench.put(Web::new("shop", 4, 4));
+    bench.plan_after(0);
+    let mut quota = bench.quotas[&("shop".into(), "tidemark".into())].clone();
+    let reported = [("9", 1), ("8", 9), ("8", 10), ("4", 1)].map(|(used, seconds)| {
+        quota["status"]["used"] = json!({"requests.cpu": used});
+        bench.index.update(|index| index.apply(&object::<ResourceQuota>(quota.clone()), NOW));
+        bench.shop_after(seconds).status.unwrap().condition("Miscounted").is_some()
+    });
+    assert_eq!(reported, [false, false, true, false]);
+}
+
+#[test]
 fn the_safe_limit_is_what_the_others_leave_up_to_max() {
-    for (budget, limit) in [(json!(null), "100"), (json!({"cpu": 12}), "7"), (json!({"cpu": 6}), "1")] {
+    for (budget, limit) in [(json!(null), "100"), (json!({"cpu": 12}), "8"), (json!({"cpu": 6}), "2")] {
         let mut bench = Bench::new(json!({"quota": {"budget": budget}}));
         bench.put(Web::new("blog", 4, 4));
         assert_eq!(bench.shop_after(0).status.unwrap().cpu.safe_limit.as_deref(), Some(limit));

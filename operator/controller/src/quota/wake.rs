@@ -66,7 +66,7 @@ pub async fn wake(client: &Client, namespace: &str, workload: &Owner) -> kube::R
         Some(Kind::DaemonSet) => ApiResource::erase::<apps::DaemonSet>(&()),
         Some(Kind::Job) => ApiResource::erase::<batch::Job>(&()),
         Some(Kind::ReplicationController) => ApiResource::erase::<core::ReplicationController>(&()),
-        Some(Kind::Deployment) | None => return Ok(false),
+        Some(Kind::Deployment | Kind::Rollout) | None => return Ok(false),
     };
     let patch = json!({"metadata": {"annotations": {WOKEN_AT: format!("{:.3}", jiff::Timestamp::now())}}});
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &kind);
@@ -85,6 +85,7 @@ mod tests {
             owner,
             pods: 1,
             size: Default::default(),
+            charge: Default::default(),
             reported: false,
             obstacles: vec![],
             is_demand: false,

@@ -13,7 +13,7 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::Instant;
 
 use super::forecast;
-use super::plan::{NamespacePlan, Plan, decided};
+use super::plan::{Delay, NamespacePlan, Plan, decided};
 use super::requests::{FencedClient, WriteError};
 use super::steps::Step;
 use super::wake::WakeSchedule;
@@ -26,6 +26,15 @@ const QUIET_STATUSES_PER_SECOND: u32 = 20;
 /// How long the index may take to show a write, before that is made again.
 const ECHO: Duration = Duration::from_secs(2);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
+
+/// How long steps wait at the most, whether or not the cause has gone.
+fn longest(delay: Delay) -> Duration {
+    match delay {
+        Delay::NotGuardedYet | Delay::PodsAreBeingCreated => Duration::from_secs(10),
+        // Pods may be held meanwhile, and they are let go after 2 s.
+        Delay::PodsAreInFlight => Duration::from_millis(250),
+    }
+}
 
 struct FailedWrite {
     error: WriteError,
@@ -63,6 +72,8 @@ struct NamespaceWrites {
     quota: RetryState,
     status: RetryState,
     wakes: WakeSchedule,
+    /// Why the steps wait, and since when.
+    delayed: Option<(Delay, Instant)>,
     /// The steps that were last taken, and when.
     taken: Option<(Vec<Step>, Instant)>,
     /// The status that was last written, and when.
@@ -70,7 +81,13 @@ struct NamespaceWrites {
 }
 
 impl NamespaceWrites {
-    fn steps_are_due(&self, planned: &NamespacePlan, now: Instant) -> bool {
+    fn steps_are_due(&mut self, planned: &NamespacePlan, now: Instant) -> bool {
+        if planned.delay != self.delayed.map(|(delay, _)| delay) {
+            self.delayed = planned.delay.map(|delay| (delay, now));
+        }
+        if self.delayed.is_some_and(|(delay, since)| now < since + longest(delay)) {
+            return false;
+        }
         let just_taken =
             self.taken.as_ref().is_some_and(|(steps, at)| *steps == planned.steps && now < *at + ECHO);
         !planned.steps.is_empty() && !just_taken
@@ -176,6 +193,7 @@ impl Writer {
         let woken = writes.wakes.take_due(waiting, now);
         if with_steps {
             writes.taken = Some((planned.steps.clone(), now));
+            writes.delayed = None;
         }
         if with_steps || !woken.is_empty() {
             writes.quota.busy = true;

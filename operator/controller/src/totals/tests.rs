@@ -1,9 +1,11 @@
-use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1 as core};
+use k8s_openapi::api::{apps::v1 as apps, autoscaling::v2::HorizontalPodAutoscaler, core::v1 as core};
 use serde_json::json;
-use tidemark_cluster::crd::rfc3339;
+use tidemark_cluster::crd::{QuotaForecast, rfc3339};
 use tidemark_cluster::index::Index;
+use tidemark_cluster::slim::ArgoRollout;
+use tidemark_features::{PerResource, Signal};
 
-use super::*;
+use super::{NamespaceTotals, reading};
 use crate::fixtures::*;
 
 fn count(index: &Index, now: i64) -> NamespaceTotals {
@@ -79,6 +81,53 @@ fn a_sample_clips_refused_demand_and_counts_what_an_hpa_lacks() {
     let signals =
         [Signal::CpuRequests, Signal::CpuRefused, Signal::PodsPending, Signal::Nodes, Signal::HpaShortfall];
     assert_eq!(signals.map(|signal| sample.get(signal).unwrap()), [5.0, 7.0, 1.0, 1.0, 85.0]);
-    assert_eq!((counted.surge.cpu, counted.scheduled_surge.cpu), (23.0, 1.0));
-    assert_eq!([599, 600].map(|waited| count(&index, NOW + waited).stuck_pods), [0, 1]);
+    assert_eq!((counted.rollouts.surge.cpu, counted.rollouts.scheduled_surge.cpu), (23.0, 1.0));
+    assert_eq!([599, 600].map(|waited| count(&index, NOW + waited).stuck.count), [0, 1]);
+}
+
+#[test]
+fn each_owner_of_replica_sets_gets_the_room_that_its_strategy_needs() {
+    let cases = [
+        ("Rollout", json!({"blueGreen": {}}), 8.0, true),
+        ("Rollout", json!({"canary": {}}), 2.0, true),
+        ("Rollout", json!({"canary": {"maxSurge": 3}}), 3.0, true),
+        ("Rollout", json!({"canary": {"maxSurge": "50%"}}), 4.0, true),
+        ("Rollout", json!({"canary": {"trafficRouting": {"istio": {}}}}), 8.0, true),
+        ("SomethingElse", json!(null), 2.0, false),
+    ];
+    for (kind, strategy, cores, is_known) in cases {
+        let mut index = Index::default();
+        let template =
+            |cpu| json!({"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": cpu}}}]}});
+        let owners = json!([{"kind": kind, "name": "web", "controller": true}]);
+        let metadata = json!({"namespace": "shop", "name": "web-1", "ownerReferences": owners});
+        let spec = json!({"replicas": 8, "template": template(json!("500m"))});
+        let spec = if is_known { spec } else { json!({"replicas": 8, "template": template(json!("1"))}) };
+        index.apply(&object::<apps::ReplicaSet>(json!({"metadata": metadata, "spec": spec})), NOW);
+        if is_known {
+            let spec = json!({"replicas": 8, "strategy": strategy, "template": template(json!(1))});
+            let metadata = json!({"namespace": "shop", "name": "web"});
+            index.apply(&object::<ArgoRollout>(json!({"metadata": metadata, "spec": spec})), NOW);
+        }
+        let room = count(&index, NOW).rollouts;
+        assert_eq!((room.surge.cpu, room.unknown_owners.is_empty()), (cores, is_known), "{kind} {strategy}");
+    }
+}
+
+#[test]
+fn a_refused_pod_counts_once_until_it_exists_or_is_given_up() {
+    let mut index = Index::default();
+    index.apply(&namespace("shop", "shop"), NOW);
+    index.apply(&quota("shop", "tidemark", json!({"requests.cpu": "2"}), json!({"requests.cpu": "2"})), NOW);
+    index.apply(&event("a", "Workflow", "requests.cpu"), NOW);
+    let pod =
+        json!({"time": rfc3339(NOW), "name": "task", "owner": "Workflow/web-1", "requests": {"cpu": "3"}});
+    let status = json!({"namespaceUID": "shop", "refusedPods": {"task": pod}});
+    let metadata = json!({"namespace": "shop", "name": "tidemark", "uid": "1"});
+    index.apply(&object::<QuotaForecast>(json!({"metadata": metadata, "spec": {}, "status": status})), NOW);
+    assert_eq!([NOW, NOW + 1200].map(|now| count(&index, now).refused.cpu), [3.0, 0.0]);
+
+    index.delete(&event("a", "Workflow", "requests.cpu"), NOW);
+    index.apply(&object::<core::Pod>(json!({"metadata": {"namespace": "shop", "name": "task"}})), NOW);
+    assert_eq!(count(&index, NOW).refused.cpu, 0.0);
 }

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 
 use tidemark_cluster::index::Namespace;
-use tidemark_cluster::slim::{Keyed, Kind, Owner, Quota, Refusal, Shape, Workload, request_keys};
-use tidemark_features::{Quantity, Resource};
-use tidemark_policy::pod::PodResources;
+use tidemark_cluster::slim::{Keyed, Kind, Owner, Refusal, Shape, Workload, request_keys};
+use tidemark_features::Resource;
+use tidemark_policy::pod::{Amounts, PodResources};
 
-use super::{Totals, totals};
+use super::amounts::{Totals, raise, totals};
 
 /// A controller's back-off reaches 1,000 s, so one that is still refused reports it within this time.
 const REPORT_SECONDS: i64 = 1200;
@@ -33,34 +33,16 @@ impl Obstacle {
 pub struct Waiting {
     pub owner: Owner,
     pub pods: u32,
-    /// The declared requests of one.
+    /// The declared requests of one Pod.
     pub size: Totals,
+    /// What a quota would charge for the next Pod.
+    pub charge: Totals,
     /// Whether the owner has reported a refusal.
     pub reported: bool,
     /// Empty when the next Pod would be admitted.
     pub obstacles: Vec<Obstacle>,
     /// Whether more room for requests is, or was, what it waits for.
     pub is_demand: bool,
-}
-
-fn exceeded<'a>(name: &'a str, quota: &'a Quota, pod: &'a Keyed) -> impl Iterator<Item = Obstacle> + 'a {
-    let over = |(key, amount): &(&String, &Quantity)| {
-        let used = quota.used.get(key).unwrap_or_default();
-        **amount > Quantity::ZERO && quota.enforced.get(key).is_some_and(|hard| used + **amount > hard)
-    };
-    pod.0.iter().filter(over).map(move |(key, _)| Obstacle { quota: name.into(), key: key.clone() })
-}
-
-/// What a quota would charge for the next Pod, by key.
-fn charge(template: &PodResources, sibling: Option<&Shape>) -> Keyed {
-    let one = Quantity::from_units(1);
-    let mut keys = BTreeMap::from([("pods".to_owned(), one), ("count/pods".to_owned(), one)]);
-    for resource in Resource::ALL {
-        let requests = sibling.map_or_else(|| template.requests(), |shape| shape.admitted)[resource];
-        keys.extend(request_keys(resource).map(|key| (key.to_owned(), requests)));
-        keys.insert(format!("limits.{resource}"), template.limits()[resource]);
-    }
-    Keyed(keys)
 }
 
 impl Waiting {
@@ -76,20 +58,44 @@ impl Waiting {
         let events = namespace.refusals.values().filter(|e| e.owner == owner && now - e.at < REPORT_SECONDS);
         let report = events.max_by_key(|event| event.at).map(|event| &event.refusal);
         let mut size = totals(template.requests());
-        super::raise(&mut size, sibling.map(|shape| totals(shape.declared)).unwrap_or_default(), 1);
-        let report = report.or(workload.refusal.as_deref());
-        Self::judged(namespace, owner, pods, size, &charge(template, sibling), report)
+        raise(&mut size, sibling.map(|shape| totals(shape.declared)).unwrap_or_default(), 1);
+        let requests = sibling.map_or_else(|| template.requests(), |shape| shape.admitted);
+        let charge = Keyed::for_pod(requests, template.limits());
+        Self::judged(namespace, owner, pods, size, &charge, report.or(workload.refusal.as_deref()))
     }
 
-    /// Owners that Tidemark does not watch have no known replicas, so each counts as one Pod.
-    pub(super) fn of_unknown_kinds(namespace: &Namespace, now: i64) -> Vec<Self> {
+    /// The Pods that admission saw refused, and the owners of unknown kinds that report a refusal. How many
+    /// Pods such an owner lacks is not known, so it counts as one.
+    pub(super) fn without_known_owner(namespace: &Namespace, now: i64) -> Vec<Self> {
         let events = namespace.refusals.values();
         let events = events.filter(|e| Kind::named(&e.owner.kind).is_none() && now - e.at < REPORT_SECONDS);
-        let reports: BTreeMap<_, _> = events.map(|event| (&event.owner, &event.refusal)).collect();
-        let judge = |(owner, report): (&Owner, _)| {
-            Self::judged(namespace, owner.clone(), 1, Totals::default(), &Keyed::default(), Some(report))
-        };
-        reports.into_iter().map(judge).filter(|waiting| !waiting.obstacles.is_empty()).collect()
+        let mut reports: BTreeMap<_, _> = events.map(|event| (event.owner.to_string(), event)).collect();
+
+        let mut waiting = Vec::new();
+        for pod in namespace.decided().iter().flat_map(|status| status.refused_pods.values()) {
+            if !pod.is_live(now) || namespace.pods.contains_key(pod.name.as_str()) {
+                continue;
+            }
+            if let Some(owner) = &pod.owner {
+                reports.remove(owner);
+            }
+            let requests = Amounts::from_fn(|resource| pod.request(resource));
+            let itself = Owner { kind: "Pod".into(), name: pod.name.clone() };
+            let charge = Keyed::for_pod(requests, Amounts::default());
+            let mut refused = Self::judged(namespace, itself, 1, totals(requests), &charge, None);
+            // The room must stay until its sender tries again.
+            refused.is_demand |= refused.obstacles.is_empty();
+            waiting.push(refused);
+        }
+        for event in reports.into_values() {
+            let owner = event.owner.clone();
+            let refused =
+                Self::judged(namespace, owner, 1, Totals::default(), &Keyed::default(), Some(&event.refusal));
+            if !refused.obstacles.is_empty() {
+                waiting.push(refused);
+            }
+        }
+        waiting
     }
 
     fn judged(
@@ -100,21 +106,28 @@ impl Waiting {
         charge: &Keyed,
         report: Option<&Refusal>,
     ) -> Self {
+        let obstacle = |quota: &str, key: &str| Obstacle { quota: quota.into(), key: key.into() };
         // Events are throttled, so the quotas themselves are asked too.
-        let unscoped = namespace.quotas.iter().filter(|(_, quota)| !quota.scoped);
-        let mut obstacles: Vec<_> =
-            unscoped.flat_map(|(name, quota)| exceeded(name, quota, charge)).collect();
-        let asked = report.map(Refusal::requests).unwrap_or_default();
-        super::raise(&mut size, Totals::from_fn(|r| asked[r].unwrap_or_default().to_f64()), 1);
-        if let Some((report, quota)) = report.and_then(|r| Some((r, namespace.quotas.get(r.quota.as_str())?)))
-        {
-            obstacles.extend(exceeded(&report.quota, quota, &report.requested));
+        let mut obstacles = Vec::new();
+        for (name, quota) in namespace.quotas.iter().filter(|(_, quota)| !quota.scoped) {
+            obstacles.extend(quota.exceeded_by(charge).map(|key| obstacle(name, key)));
         }
+        if let Some(report) = report
+            && let Some(quota) = namespace.quotas.get(report.quota.as_str())
+        {
+            obstacles.extend(quota.exceeded_by(&report.requested).map(|key| obstacle(&report.quota, key)));
+        }
+        let reported = report.map(Refusal::requests).unwrap_or_default();
+        raise(&mut size, Totals::from_fn(|resource| reported[resource].unwrap_or_default().to_f64()), 1);
+        let charge = charge.requests();
+        let charge =
+            Totals::from_fn(|resource| charge[resource].max(reported[resource]).unwrap_or_default().to_f64());
         // More room for requests would not help a Pod that a count or a limit refuses.
-        let is_demand = match obstacles.is_empty() {
-            true => asked != Default::default(),
-            false => obstacles.iter().all(|obstacle| obstacle.requests().is_some()),
+        let is_demand = if obstacles.is_empty() {
+            reported != Default::default()
+        } else {
+            obstacles.iter().all(|obstacle| obstacle.requests().is_some())
         };
-        Self { owner, pods, size, reported: report.is_some(), obstacles, is_demand }
+        Self { owner, pods, size, charge, reported: report.is_some(), obstacles, is_demand }
     }
 }

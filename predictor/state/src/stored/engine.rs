@@ -270,6 +270,7 @@ impl Stored for quota::State {
             quota: self.quota,
             rises: self.rises.iter().map(Stored::to_record).collect(),
             lull: self.lull.as_ref().map(Stored::to_record),
+            peaks: self.peaks.iter().map(Stored::to_record).collect(),
         }
     }
 
@@ -278,6 +279,7 @@ impl Stored for quota::State {
             quota: record.quota,
             rises: record.rises.into_iter().map(Stored::from_record).collect(),
             lull: record.lull.map(Stored::from_record),
+            peaks: record.peaks.into_iter().map(Stored::from_record).collect(),
         }
     }
 }
@@ -286,11 +288,23 @@ impl Stored for quota::Rise {
     type Record = records::QuotaRise;
 
     fn to_record(&self) -> Self::Record {
-        records::QuotaRise { at: self.at, from: self.from }
+        records::QuotaRise { at: self.at, from: self.from, from_idle: self.from_idle }
     }
 
     fn from_record(record: Self::Record) -> Self {
-        Self { at: record.at, from: record.from }
+        Self { at: record.at, from: record.from, from_idle: record.from_idle }
+    }
+}
+
+impl Stored for quota::DailyPeak {
+    type Record = records::QuotaDailyPeak;
+
+    fn to_record(&self) -> Self::Record {
+        records::QuotaDailyPeak { day: self.day, amount: self.amount }
+    }
+
+    fn from_record(record: Self::Record) -> Self {
+        Self { day: record.day, amount: record.amount }
     }
 }
 

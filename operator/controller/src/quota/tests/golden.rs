@@ -60,6 +60,7 @@ fn the_planner_goes_on_with_the_floor_and_the_adopted_quota_until_the_floor_ends
             usage: None,
             allocatable: None,
             failures: &HashMap::new(),
+            webhooks_are_called: true,
             now,
         })
     };

@@ -78,7 +78,7 @@ fn show(index: &mut Index, namespace: &str, tenant: &RecordedTenant) {
         let metadata = owned(namespace, &format!("web-{number}"), "ReplicaSet", owner);
         let mut pod = json!({"metadata": metadata, "spec": {"containers": containers}});
         if let Some(since) = recorded.and_then(|pod| pod.waiting_since) {
-            let waits = json!({"type": "PodScheduled", "reason": "Unschedulable", "lastTransitionTime": rfc3339(since)});
+            let waits = json!({"type": "PodScheduled", "reason": "Unschedulable", "message": "Insufficient cpu", "lastTransitionTime": rfc3339(since)});
             pod["status"] = json!({"conditions": [waits]});
         } else {
             pod["spec"]["nodeName"] = "node".into();
@@ -138,6 +138,7 @@ fn the_operator_and_the_simulator_decide_the_same_quotas() {
             usage: Some(&usage),
             allocatable: Some(pair(32.0, 128.0 * GIB)),
             failures: &HashMap::new(),
+            webhooks_are_called: true,
             now: minute.now,
         });
         for name in TENANTS {

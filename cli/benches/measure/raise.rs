@@ -1,0 +1,105 @@
+//! Raising a quota ahead of its refusal: how long a Pod is held, and what a Pod that fits pays.
+
+use std::time::Duration;
+
+use axum::Json;
+use serde_json::{Value, json};
+use tidemark_e2e::{pod_webhook, until};
+
+use crate::lab::*;
+use crate::{quantile, timed};
+
+const BURSTS: usize = 5;
+const SINGLE_PODS: usize = 30;
+const FITTING_PODS: usize = 1000;
+
+pub fn run() {
+    held();
+    fitting();
+}
+
+fn report(what: &str, seconds: &mut [f64]) {
+    let median = 1e3 * quantile(seconds, 0.5);
+    let worst = 1e3 * quantile(seconds, 1.0);
+    println!("{what}: median {median:.0} ms, worst {worst:.0} ms, of {}", seconds.len());
+}
+
+fn held() {
+    let plane = plane().unwrap();
+    plane.add_node("roomy", &json!({}), "100000", "400000Gi");
+    let names: Vec<String> = (0..BURSTS + SINGLE_PODS).map(|number| format!("team-{number}")).collect();
+    let teams: Vec<Team> = names.iter().map(|name| Team::new(&plane, name).policy(enforce("500"))).collect();
+    let _replicas = two_replicas(&plane);
+    for team in &teams {
+        team.await_enforced("tidemark");
+    }
+
+    // Each of these Pods is larger than its namespace's quota, so each is held.
+    let mut single = Vec::new();
+    for (number, team) in teams[BURSTS..].iter().enumerate() {
+        let labels = json!({"metadata": {"labels": {"replica": (number % 2).to_string()}}});
+        single.push(timed(|| team.create_pod(&with(bare_pod("task", "4"), labels)).unwrap()));
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    report("creating one Pod that is held", &mut single);
+
+    let results: Vec<_> = teams[..BURSTS].iter().flat_map(|team| team.burst()).collect();
+    let mut admitted: Vec<f64> = results.iter().flatten().copied().collect();
+    report("creating a Pod in a burst, held or not", &mut admitted);
+    let writes = plane.writes();
+    let writes =
+        writes.iter().filter(|it| it.resource == "resourcequotas" && names[..BURSTS].contains(&it.namespace));
+    let raises = writes.count() - BURSTS;
+    println!(
+        "{BURSTS} bursts of 200 Pods, 20 at a time: {} refused, {raises} raises",
+        results.len() - admitted.len()
+    );
+}
+
+fn fitting() {
+    let plane = plane().unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _operator = operator(&plane, &[]);
+    let room = json!({"cpu": "10000", "memory": "10000Gi"});
+    let ours =
+        Team::new(&plane, "shop").policy(json!({"mode": "Enforce", "quota": {"min": room, "max": room}}));
+    ours.await_enforced("tidemark");
+
+    // Tidemark's webhooks do not see this namespace. It gets the same quota, and a webhook that does nothing.
+    let other = Team { cluster: &plane, name: "kube-public" };
+    other.apply("v1", "ResourceQuota", "by-hand", json!({"spec": {"hard": ours.hard("tidemark")}}));
+    other.await_enforced("by-hand");
+    let allow = async |Json(review): Json<Value>| {
+        let response = json!({"uid": review["request"]["uid"], "allowed": true});
+        Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+    };
+    let no_op = runtime.block_on(pod_webhook("idle", other.name, axum::Router::new().fallback(allow)));
+    plane.apply(&with(no_op, json!({"kind": "ValidatingWebhookConfiguration"})));
+
+    let spec =
+        json!({"schedulerName": "none", "containers": [container("app", "1"), container("proxy", "100m")]});
+    let pod = json!({"metadata": {"generateName": "web-"}, "spec": spec});
+    let teams = [other, ours];
+    let is_called = || plane.get("/metrics").as_str().unwrap().contains("name=\"idle.example.com\"");
+    until(
+        "the no-op",
+        || teams.iter().all(|team| team.create_pod(&pod).is_ok()) && is_called(),
+        |ready| *ready,
+    );
+
+    let mut times = [Vec::new(), Vec::new()];
+    let mut order = [0, 1];
+    for _ in 0..FITTING_PODS {
+        fastrand::shuffle(&mut order);
+        for side in order {
+            times[side].push(1e3 * timed(|| teams[side].create_pod(&pod).unwrap()));
+            // Or the watchers' work on this Pod would be charged to the next.
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+    let [no_op, ours] = times.map(|mut times| quantile(&mut times, 0.5));
+    println!(
+        "creating a Pod that fits: median {no_op:.2} ms with a no-op, {ours:.2} ms with Tidemark, {:.2} times",
+        ours / no_op
+    );
+}
