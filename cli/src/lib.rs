@@ -7,6 +7,7 @@ mod backtest;
 mod backtest_table;
 mod demo;
 mod doctor;
+mod forget;
 mod model;
 mod operator;
 mod output;
@@ -80,6 +81,8 @@ enum Command {
     Predict(predict::Args),
     /// Compare, add, promote and roll back a running service's models
     Model(model::Args),
+    /// Have a running service forget a namespace's wrong samples
+    Forget(forget::Args),
     /// Back up, restore and export a data directory
     Store(store::Args),
     /// Print a script that completes these commands in a shell
@@ -108,6 +111,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Uninstall(args) => uninstall::run(args).await,
         Command::Predict(args) => predict::run(args).await,
         Command::Model(args) => model::run(args).await,
+        Command::Forget(args) => forget::run(args).await,
         Command::Store(args) => store::run(args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

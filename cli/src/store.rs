@@ -4,6 +4,7 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use tidemark_proto::BACKUP_LACKS;
 use tidemark_proto::v1::BackupRequest;
 use tidemark_state::offline::{self, Restored, StoppedStore};
 
@@ -44,7 +45,11 @@ enum Action {
 async fn download(client: &ClientArgs, file: &Path) -> anyhow::Result<()> {
     let output = OutputFile::create(file)?;
     let mut admin = client.admin().await?;
-    let mut pieces = admin.backup(BackupRequest {}).await.map_err(refusal)?.into_inner();
+    let response = admin.backup(BackupRequest {}).await.map_err(refusal)?;
+    if let Some(lack) = response.metadata().get_bin(BACKUP_LACKS).and_then(|lack| lack.to_bytes().ok()) {
+        output::tell(&format!("warning: the backup lacks {}", String::from_utf8_lossy(&lack)));
+    }
+    let mut pieces = response.into_inner();
     let mut written = Ok(());
     while written.is_ok()
         && let Some(piece) = pieces.message().await.map_err(refusal)?
@@ -66,7 +71,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             format!("wrote {}", file.display())
         }
         Action::Restore { file, data } => {
-            let Restored { namespaces, replaced } = offline::restore(&file, &data)?;
+            let Restored { namespaces, replaced, lacks } = offline::restore(&file, &data)?;
+            for lack in lacks {
+                output::tell(&format!("warning: the backup lacks {lack}"));
+            }
             let kept = replaced
                 .map_or(String::new(), |kept| format!("; the store before it is in {}", kept.display()));
             format!("restored {namespaces} namespaces into {}{kept}", data.display())

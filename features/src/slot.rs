@@ -1,7 +1,7 @@
 //! Time, in 5-minute slots.
 
 use std::fmt;
-use std::ops::{Add, Sub};
+use std::ops::{Add, RangeInclusive, Sub};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,9 @@ pub fn is_recent(at: i64, now: i64, max_age: i64) -> bool {
 pub struct Slot(pub i64);
 
 impl Slot {
+    /// Every slot there is.
+    pub const ALL: RangeInclusive<Slot> = Slot(i64::MIN)..=Slot(i64::MAX);
+
     pub fn containing(unix_millis: i64) -> Self {
         Self(unix_millis.div_euclid(SLOT_MILLIS))
     }

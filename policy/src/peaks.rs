@@ -73,6 +73,21 @@ impl Peaks {
         }
     }
 
+    /// Drops the peaks of the days from `first` to `last`, which are Unix seconds.
+    pub fn forget(&mut self, first: i64, last: i64) {
+        for workload in self.0.values_mut() {
+            for days in workload.containers.values_mut() {
+                days.retain(|seen, _| !(day(first)..=day(last)).contains(seen));
+            }
+            workload.containers.retain(|_, days| !days.is_empty());
+            let last_seen = workload.last_slot.saturating_mul(SLOT_SECONDS);
+            if (first..=last).contains(&last_seen) {
+                workload.last_slot = first.div_euclid(SLOT_SECONDS);
+            }
+        }
+        self.0.retain(|_, workload| !workload.containers.is_empty());
+    }
+
     /// Drops what is over a week old. A workload unseen for that long starts afresh.
     pub fn expire(&mut self, now: i64) {
         self.0.retain(|_, peaks| {

@@ -3,7 +3,9 @@
 pub mod admin;
 pub mod answer;
 pub mod audit;
+pub mod backup;
 pub mod errors;
+pub mod forget;
 pub mod observe;
 pub mod predict;
 pub mod savings;

@@ -79,7 +79,7 @@ impl Service {
             breakers: Breakers::new(config.clock.clone()),
             caches: AnswerCaches::default(),
             streams: OpenStreams::default(),
-            backup_turn: Arc::new(Semaphore::new(1)),
+            backup_turn: Arc::new(Semaphore::new(crate::overload::streams::MAX_BACKUPS)),
             stopping: CancellationToken::new(),
             not_ready: Mutex::new(None),
             config,

@@ -21,6 +21,9 @@ pub mod replica {
     include!(concat!(env!("OUT_DIR"), "/tidemark.replica.v1.rs"));
 }
 
+/// The key of the metadata in which the answer to `Backup` says, in UTF-8, what the backup lacks.
+pub const BACKUP_LACKS: &str = "tidemark-backup-lacks-bin";
+
 /// The public API's descriptors, for server reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

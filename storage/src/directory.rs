@@ -1,53 +1,28 @@
-//! The files around the database, and how one database takes another's place.
+//! The parts of a data directory, and how a draft takes their place.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::error::{StoreError, invalid};
-use crate::keys::FORMAT;
+use crate::files::{copy_folder, read_line_if_there, remove_folder, write_atomically};
 
+/// The version of the data directory and of a backup: which files, keys and records there are. What is
+/// inside a record has versions of its own, so this changes seldom.
+pub const FORMAT: u32 = 2;
 const FORMAT_PREFIX: &str = "tidemark-store ";
+
+pub(crate) const DATABASE: &str = "store";
+pub(crate) const CHECKPOINTS: &str = "checkpoints";
+pub(crate) const HISTORY: &str = "history";
+/// A swap moves them in this order. The checkpoints are last, since they tell format 2 from format 1.
+pub(crate) const PARTS: [&str; 3] = [DATABASE, HISTORY, CHECKPOINTS];
 
 /// A data directory, locked for as long as this lives.
 #[derive(Debug)]
 pub(crate) struct Directory {
     pub root: PathBuf,
     _lock: File,
-}
-
-pub(crate) fn write_atomically(path: &Path, text: &str) -> io::Result<()> {
-    let draft = path.with_extension("tmp");
-    let mut file = File::create(&draft)?;
-    file.write_all(text.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
-}
-
-pub(crate) fn read_if_there(path: &Path) -> io::Result<Option<String>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        bytes => Ok(Some(String::from_utf8_lossy(&bytes?).trim().to_owned())),
-    }
-}
-
-pub(crate) fn remove(folder: &Path) -> io::Result<()> {
-    if folder.exists() { fs::remove_dir_all(folder) } else { Ok(()) }
-}
-
-fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    fs::create_dir(to)?;
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let target = to.join(entry.file_name());
-        if entry.file_type()?.is_dir() {
-            copy(&entry.path(), &target)?;
-        } else {
-            fs::copy(entry.path(), target)?;
-        }
-    }
-    Ok(())
 }
 
 impl Directory {
@@ -64,11 +39,22 @@ impl Directory {
         if let Some(found) = directory.format().ok().flatten().filter(|found| *found > FORMAT) {
             return Err(StoreError::Newer { path: root.into(), found, known: FORMAT });
         }
-        if directory.ready().exists() {
-            directory.finish_swap().map_err(io)?;
-        }
-        remove(&directory.draft()).map_err(io)?;
+        directory.recover().map_err(io)?;
         Ok(directory)
+    }
+
+    fn recover(&self) -> io::Result<()> {
+        let ready_of_format_1 = self.root.join("store.ready");
+        if ready_of_format_1.exists() {
+            self.discard(&self.unopened())?;
+            self.discard(&self.part(DATABASE))?;
+            fs::rename(ready_of_format_1, self.part(DATABASE))?;
+        }
+        if self.ready().exists() {
+            let replaces_everything = self.ready().join(CHECKPOINTS).exists();
+            self.finish_swap(replaces_everything.then_some("replaced"))?;
+        }
+        remove_folder(&self.draft())
     }
 
     pub fn exists(root: &Path) -> bool {
@@ -77,25 +63,25 @@ impl Directory {
 
     pub fn format(&self) -> io::Result<Option<u32>> {
         let parse = |text: String| text.strip_prefix(FORMAT_PREFIX)?.parse().ok();
-        let text = read_if_there(&self.root.join("FORMAT"))?;
+        let text = read_line_if_there(&self.root.join("FORMAT"))?;
         text.map(|text| parse(text).ok_or_else(|| invalid("`FORMAT` is unreadable"))).transpose()
     }
 
-    pub fn write_format(&self) -> io::Result<()> {
-        write_atomically(&self.root.join("FORMAT"), &format!("{FORMAT_PREFIX}{FORMAT}\n"))
+    pub fn part(&self, name: &str) -> PathBuf {
+        self.root.join(name)
     }
 
-    pub fn live(&self) -> PathBuf {
-        self.root.join("store")
+    pub fn is_empty(&self) -> bool {
+        !PARTS.iter().any(|name| self.part(name).exists())
     }
 
-    /// Where the next database is built.
+    /// Where the next parts are built.
     pub fn draft(&self) -> PathBuf {
         self.root.join("store.draft")
     }
 
     fn ready(&self) -> PathBuf {
-        self.root.join("store.ready")
+        self.root.join("parts.ready")
     }
 
     pub fn unopened(&self) -> PathBuf {
@@ -108,46 +94,73 @@ impl Directory {
         if self.unopened().exists() {
             return Ok(());
         }
-        let copied =
-            copy(&self.live(), &self.draft()).and_then(|()| fs::rename(self.draft(), self.unopened()));
-        copied.inspect_err(|_| drop(remove(&self.draft())))
+        let copied = copy_folder(&self.part(DATABASE), &self.draft())
+            .and_then(|()| fs::rename(self.draft(), self.unopened()));
+        if copied.is_err() {
+            remove_folder(&self.draft()).ok();
+        }
+        copied
     }
 
     /// Deletes a folder in a way that never leaves half of it under its name.
     pub fn discard(&self, folder: &Path) -> io::Result<()> {
         let trash = self.root.join("store.trash");
-        remove(&trash)?;
+        remove_folder(&trash)?;
         if folder.exists() {
             fs::rename(folder, &trash)?;
         }
-        remove(&trash)
+        remove_folder(&trash)
     }
 
-    /// Moves `folder` to a new name that starts with `label`.
-    pub fn set_aside(&self, folder: &Path, label: &str) -> io::Result<PathBuf> {
-        let stem = format!("{label}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
-        let (mut aside, mut copies) = (self.root.join(&stem), 1);
-        while aside.exists() {
-            copies += 1;
-            aside = self.root.join(format!("{stem}-{copies}"));
+    /// Puts the parts of the finished draft in place. From the first rename on, a crash ends the same way.
+    ///
+    /// With a `label`, the old parts are kept in a folder whose name starts with it, which is returned.
+    pub fn swap(&self, label: Option<&str>) -> io::Result<Option<PathBuf>> {
+        // The format goes first, so that an older release never opens half of a swap.
+        write_atomically(&self.root.join("FORMAT"), |file| writeln!(file, "{FORMAT_PREFIX}{FORMAT}"))?;
+        fs::rename(self.draft(), self.ready())?;
+        self.finish_swap(label)
+    }
+
+    fn finish_swap(&self, label: Option<&str>) -> io::Result<Option<PathBuf>> {
+        let aside = label.filter(|_| !self.is_empty()).map(|label| self.unused_name(label));
+        for name in PARTS.into_iter().filter(|name| self.ready().join(name).exists()) {
+            if let Some(aside) = &aside {
+                self.set_aside(name, aside)?;
+            }
+            if name == DATABASE {
+                self.discard(&self.unopened())?;
+            }
+            self.discard(&self.part(name))?;
+            fs::rename(self.ready().join(name), self.part(name))?;
         }
-        fs::rename(folder, &aside)?;
+        remove_folder(&self.ready())?;
+        File::open(&self.root)?.sync_all()?;
         Ok(aside)
     }
 
-    /// Makes the finished draft the live database. From the first rename on, a crash ends the same way.
-    pub fn swap(&self) -> io::Result<()> {
-        // The format goes first, so that an older release never finishes this swap.
-        self.write_format()?;
-        fs::rename(self.draft(), self.ready())?;
-        self.finish_swap()
+    /// The database's files go into `aside` itself, as they were before sled opened them.
+    fn set_aside(&self, name: &str, aside: &Path) -> io::Result<()> {
+        if name == DATABASE && self.unopened().exists() {
+            fs::rename(self.unopened(), aside)
+        } else if !self.part(name).exists() {
+            Ok(())
+        } else if name == DATABASE {
+            fs::rename(self.part(name), aside)
+        } else {
+            fs::create_dir_all(aside)?;
+            fs::rename(self.part(name), aside.join(name))
+        }
     }
 
-    fn finish_swap(&self) -> io::Result<()> {
-        self.discard(&self.unopened())?;
-        self.discard(&self.live())?;
-        self.write_format()?;
-        fs::rename(self.ready(), self.live())?;
-        File::open(&self.root)?.sync_all()
+    fn unused_name(&self, label: &str) -> PathBuf {
+        let stem = format!("{label}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
+        let mut path = self.root.join(&stem);
+        let mut copies = 1;
+        while path.exists() {
+            copies += 1;
+            path = self.root.join(format!("{stem}-{copies}"));
+        }
+        path
     }
 }

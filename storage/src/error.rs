@@ -17,15 +17,26 @@ pub enum StoreError {
     Io { path: PathBuf, cause: io::Error },
 }
 
+/// Tells data that is wrong from a disk that is full or forbidden, which says nothing of the data.
+pub(crate) fn is_damage(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
+    matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof)
+}
+
 impl StoreError {
-    /// Tells data that is wrong from a disk that is full or forbidden, which says nothing of the data.
-    pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self + '_ {
-        use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
-        move |cause| match cause.kind() {
-            InvalidData | InvalidInput | UnexpectedEof => {
-                Self::Damaged { path: path.into(), cause: cause.to_string() }
+    pub fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
+
+    pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self + use<> {
+        let path = path.to_owned();
+        move |cause| {
+            if is_damage(&cause) {
+                Self::Damaged { path: path.clone(), cause: cause.to_string() }
+            } else {
+                Self::Io { path: path.clone(), cause }
             }
-            _ => Self::Io { path: path.into(), cause },
         }
     }
 }

@@ -5,6 +5,7 @@ use crate::table::printable;
 use anyhow::{Context, anyhow};
 use tidemark_proto::v1::admin_service_client::AdminServiceClient;
 use tidemark_proto::v1::prediction_service_client::PredictionServiceClient;
+use tidemark_proto::v1::samples_service_client::SamplesServiceClient;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -105,5 +106,9 @@ impl ClientArgs {
 
     pub async fn admin(&self) -> anyhow::Result<AdminServiceClient<Connection>> {
         self.connect().await.map(AdminServiceClient::new)
+    }
+
+    pub async fn samples(&self) -> anyhow::Result<SamplesServiceClient<Connection>> {
+        self.connect().await.map(SamplesServiceClient::new)
     }
 }

@@ -34,6 +34,7 @@ pub fn read_files(paths: &[PathBuf], options: &ReadOptions) -> Result<History, E
         }
         origins.push(origin);
     }
+    builder.drop_strays(jiff::Timestamp::now().as_millisecond());
     let history = builder.finish();
     if history.samples() == 0 {
         let origin = if origins.is_empty() { "no file given".to_owned() } else { origins.join(", ") };

@@ -12,6 +12,7 @@ mod offset;
 mod options;
 pub mod prometheus;
 mod series;
+mod strays;
 mod table;
 
 pub use error::Error;

@@ -19,6 +19,8 @@ pub enum Topic {
     Lookalike,
     SkippedLine,
     Unlabelled,
+    Stray,
+    OutsideRange,
 }
 
 impl Topic {
@@ -35,6 +37,12 @@ impl Topic {
             Topic::EmptyNamespace => format!("Left out {count} namespace{s} without a usable value"),
             Topic::Lookalike => format!("Kept apart {count} pair{s} of namespaces whose names look alike"),
             Topic::SkippedLine => format!("Skipped {count} line{s} of titles, comments or totals"),
+            Topic::Stray => {
+                format!("Dropped {count} value{s} dated in the future, or far from all the others")
+            }
+            Topic::OutsideRange => {
+                format!("Dropped {count} value{s} from outside the range that was asked for")
+            }
             Topic::Unlabelled => format!("Ignored {count} series without a namespace label"),
         }
     }

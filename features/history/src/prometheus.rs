@@ -15,6 +15,7 @@ use self::http::{Http, blocking};
 use crate::error::Error;
 use crate::json::Series;
 use crate::limits::{MAX_RANGE_DAYS, YEARS, within_years};
+use crate::notes::Topic;
 use crate::notes::instant;
 use crate::series::{OneSeriesEach, namespace_in};
 use crate::table::{Builder, History};
@@ -102,13 +103,19 @@ impl Client {
                 builder.notes.remark(&format!("found no samples of {}", signal.name()));
             }
         }
+        let asked_for = start * 1000..=end * 1000;
+        builder.drop_outside(asked_for.clone(), Topic::OutsideRange);
         if builder.len() == 0 {
             let range = format!("from {} to {}", instant(start * 1000), instant(end * 1000));
             let hint = format!("check that the server scrapes the kubelets' cAdvisor, and has data {range}");
             return Err(Error::empty_history(&self.http.origin, &hint));
         }
         let empty = self.read_empty_namespaces(minutes, namespaces, &mut builder).await;
-        let finish = move || empty.add_zeros(&mut builder).map(|()| builder.finish());
+        let finish = move || {
+            empty.add_zeros(&mut builder)?;
+            builder.drop_outside(asked_for, Topic::OutsideRange);
+            Ok(builder.finish())
+        };
         blocking(finish).await.flatten().map_err(|message| self.error(message))
     }
 

@@ -148,6 +148,27 @@ impl Builder {
         self.notes.count(topic);
     }
 
+    /// Drops the samples whose time cannot be right. `wall_clock` is in Unix milliseconds.
+    pub(crate) fn drop_strays(&mut self, wall_clock: i64) {
+        let span =
+            crate::strays::plausible_span(self.samples.iter().map(|sample| sample.unix_millis), wall_clock);
+        self.drop_outside(span, Topic::Stray);
+    }
+
+    pub(crate) fn drop_outside(&mut self, unix_millis: std::ops::RangeInclusive<i64>, topic: Topic) {
+        let Self { ids, samples, notes, .. } = self;
+        samples.retain(|sample| {
+            if !unix_millis.contains(&sample.unix_millis) {
+                notes.count_at(topic, || {
+                    let name =
+                        ids.iter().find(|(_, id)| id.0 == sample.namespace).map_or("", |(name, _)| name);
+                    format!("{} at {}", quoted(name), instant(sample.unix_millis))
+                });
+            }
+            unix_millis.contains(&sample.unix_millis)
+        });
+    }
+
     pub fn finish(self) -> History {
         let Builder { ids, mut samples, mut dropped, mut notes } = self;
         let mut sampled = vec![false; ids.len()];

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidemark_cluster::slim::Name;
-use tidemark_features::{PerResource, Signal};
+use tidemark_engine::MOST_SLOTS_AHEAD;
+use tidemark_features::{PerResource, Signal, Slot};
 use tidemark_plumbing::supervisor::{rest, while_waiting};
 use tidemark_state::{Identity, Sample, StateError};
 use tokio::task::JoinSet;
@@ -73,6 +74,7 @@ pub(crate) async fn run(context: Context, source: Source, nodes: Arc<SharedNodeS
 impl Sampler {
     async fn round(&mut self) -> Result<(), StateError> {
         let mut names = self.identify().await?;
+        self.forget_the_future().await?;
         self.keep_backfilling().await?;
         let mut measurement = None;
         if self.due <= Instant::now() {
@@ -90,6 +92,22 @@ impl Sampler {
         });
         if !samples.is_empty() {
             self.context.state.observe(samples).await?;
+        }
+        Ok(())
+    }
+
+    /// After the clock has stepped back, every new sample would be late until it has caught up.
+    async fn forget_the_future(&self) -> Result<(), StateError> {
+        let snapshot = self.context.state.snapshot();
+        let now = self.context.state.now(&snapshot);
+        let ahead = snapshot.forecasts().filter(|(forecast, _)| forecast.slot - now > MOST_SLOTS_AHEAD);
+        let ahead: Vec<Name> = ahead.map(|(forecast, _)| forecast.name.clone()).collect();
+        if !ahead.is_empty() {
+            tracing::warn!(
+                "the clock has stepped back; dropping what {} namespaces have of the time after {now}",
+                ahead.len()
+            );
+            self.context.state.forget_span(&ahead, now..=Slot(i64::MAX)).await?;
         }
         Ok(())
     }

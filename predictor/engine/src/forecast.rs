@@ -7,9 +7,14 @@ use tidemark_model::{Bounds, Linear};
 use tidemark_policy::risk::Risk;
 use tidemark_policy::{quota, ratio};
 
+/// A sender's clock may be 10 minutes fast, which can reach this many slots ahead.
+pub const MOST_SLOTS_AHEAD: i64 = 3;
+
 /// By how many slots usage is later than two missed samples would explain. Positive means stale.
+/// So is usage from the future, which is what stays behind when the clock steps back.
 pub(crate) fn slots_overdue(usage_at: Option<Slot>, step: i64, now: Slot) -> i64 {
-    usage_at.map_or(i64::MAX, |usage_at| (now - usage_at) - 2 * step)
+    usage_at
+        .map_or(i64::MAX, |usage_at| ((now - usage_at) - 2 * step).max((usage_at - now) - MOST_SLOTS_AHEAD))
 }
 
 /// One model's answer.

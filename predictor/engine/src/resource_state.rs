@@ -8,7 +8,9 @@ use tidemark_policy::risk::Risk;
 use tidemark_policy::{quota, ratio};
 
 use crate::forecast::{ForecastOfResource, ModelForecast, slots_overdue};
-use crate::{Registry, SharedModels};
+use crate::outliers::{OutlierFilter, SUSPECT_DEMAND_FACTOR, SUSPECT_USAGE_FACTOR};
+use crate::registry::Registry;
+use crate::shared_models::SharedModels;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ResourceState {
@@ -17,6 +19,8 @@ pub struct ResourceState {
     pub tracks: Vec<Track>,
     pub demand: Series,
     pub demand_track: Track,
+    pub usage_outliers: OutlierFilter,
+    pub demand_outliers: OutlierFilter,
     pub declared: Option<f64>,
     pub refused: f64,
     /// When demand last changed.
@@ -85,7 +89,9 @@ impl ResourceState {
                 (Some(declared), get(Signal::refused(resource)).unwrap_or(0.0).min(room));
         }
         let demand = declared.is_some_and(|declared| {
-            let (demand, windows) = (declared + self.refused, self.demand.windows());
+            let windows = self.demand.windows();
+            let demand =
+                self.demand_outliers.pass(slot, declared + self.refused, windows, SUSPECT_DEMAND_FACTOR, 0.0);
             if windows.newest().is_none() || narrow(demand) != windows.last() {
                 self.demand_changed = slot;
             }
@@ -94,10 +100,13 @@ impl ResourceState {
                 slot - self.demand_changed > DAY && windows.newest().map(Slot::hour) == Some(slot.hour());
             !known && self.demand.push(slot, demand, context, resource)
         });
-        let Some(usage) = get(Signal::usage(resource)) else {
+        let Some(measured) = get(Signal::usage(resource)) else {
             return SeriesUpdated { usage: false, demand, declared: declared.is_some() };
         };
 
+        let plausible = self.demand.windows().week_peak().into();
+        let usage =
+            self.usage_outliers.pass(slot, measured, self.usage.windows(), SUSPECT_USAGE_FACTOR, plausible);
         let overdue = self.overdue(slot);
         let in_force = self.decided.map_or(1.0, |(_, _, ratio)| ratio.faded(overdue).ratio);
         let mut distress = Distress {
@@ -113,7 +122,8 @@ impl ResourceState {
             Resource::Memory => distress.oom_kills = get(Signal::OomKills),
         }
         let inputs = ratio::Inputs {
-            usage: get(Signal::shrinkable_usage(resource)).unwrap_or(usage),
+            usage: get(Signal::shrinkable_usage(resource))
+                .map_or(usage, |part| if usage < measured { part.min(usage) } else { part }),
             declared: get(Signal::shrinkable_requests(resource)).or(self.declared),
             distress,
             squeeze_rate,
@@ -130,16 +140,16 @@ impl ResourceState {
         &mut self,
         resource: Resource,
         updated: SeriesUpdated,
-        core: &mut SharedModels,
+        shared: &mut SharedModels,
         reach: Reach,
     ) {
         if updated.demand {
-            core.demand[resource].learn(&mut self.demand_track, &self.demand, reach, |_| {});
+            shared.demand[resource].learn(&mut self.demand_track, &self.demand, reach, |_| {});
         }
         if !updated.usage {
             return;
         }
-        let (Registry { infos, models, .. }, quantile) = (&mut core.registry, core.settings.quantile);
+        let (Registry { infos, models, .. }, quantile) = (&mut shared.registry, shared.settings.quantile);
         for ((track, model), info) in self.tracks.iter_mut().zip(models).zip(infos) {
             model[resource]
                 .learn(track, &self.usage, reach, |outcome| info.tally[resource].add(quantile, outcome));
@@ -147,7 +157,7 @@ impl ResourceState {
         let windows = self.usage.windows();
         // Every fifth sample is plenty for a histogram, and five divides neither an hour nor a day.
         if reach == Reach::All && windows.is_warm() && (windows.covered() / windows.step()) % 5 == 0 {
-            self.usage.features().inspect(|features| core.drift[resource].add(features));
+            self.usage.features().inspect(|features| shared.drift[resource].add(features));
         }
     }
 
@@ -156,17 +166,17 @@ impl ResourceState {
         resource: Resource,
         slot: Slot,
         updated: SeriesUpdated,
-        core: &SharedModels,
+        shared: &SharedModels,
         routed: usize,
         cap: f64,
     ) {
         if updated.usage {
-            for (track, model) in self.tracks.iter_mut().zip(&core.registry.models) {
+            for (track, model) in self.tracks.iter_mut().zip(&shared.registry.models) {
                 model[resource].predict(track, &self.usage);
             }
         }
         if updated.demand {
-            core.demand[resource].predict(&mut self.demand_track, &self.demand);
+            shared.demand[resource].predict(&mut self.demand_track, &self.demand);
         }
         if updated.usage || updated.declared {
             let inputs = self.quota_inputs(slot, routed, self.usable_bounds(routed));
@@ -251,7 +261,7 @@ impl ResourceState {
     pub(crate) fn forecast(
         &self,
         resource: Resource,
-        core: &SharedModels,
+        shared: &SharedModels,
         routed: usize,
         cap: f64,
     ) -> Option<ForecastOfResource> {
@@ -268,8 +278,8 @@ impl ResourceState {
             let week_peak = f64::from(self.demand.windows().week_peak());
             day.forecast.usage_bound = bounds.map(|bounds| bounds.day);
             day.forecast.demand_bound = inputs.forecast.demand_bound.map(|hour| hour.max(week_peak));
-            let linear =
-                index.and_then(|index| core.registry.model(index, resource)?.linear(self.tracks.get(index)));
+            let linear = index
+                .and_then(|index| shared.registry.model(index, resource)?.linear(self.tracks.get(index)));
             ModelForecast {
                 bounds,
                 quota,

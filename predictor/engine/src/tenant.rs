@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use tidemark_features::{Aggregator, PerResource, Reading, Resource, Signal, Slot, Trends};
 
-use crate::resource_state::SeriesUpdated;
-use crate::{NamespaceForecast, Refusal, Registry, ResourceState, SharedModels};
+use crate::forecast::NamespaceForecast;
+use crate::registry::Registry;
+use crate::resource_state::{ResourceState, SeriesUpdated};
+use crate::shared_models::{Refusal, SharedModels};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct OpenSlot {
@@ -93,6 +95,7 @@ impl Tenant {
         if let Some(open) = self.open.take_if(|open| open.slot <= slot).filter(|open| open.slot < slot) {
             self.step(shared, open.slot, &open.samples.reading())?;
         }
+        shared.advance_clock(slot, self.closed);
         self.closed = Some(slot);
         let reach = shared.enter(slot);
         let updated = self.ingest(shared, slot, reading);
@@ -113,12 +116,12 @@ impl Tenant {
         if self.closed >= Some(slot) || self.newest() > Some(slot) {
             return Err(Refusal::Late);
         }
+        shared.advance_clock(slot, self.newest());
         let closed =
             self.open.take_if(|open| open.slot < slot).map(|open| (open.slot, open.samples.reading()));
         if let Some((slot, reading)) = &closed {
             self.step(shared, *slot, reading)?;
         }
-        shared.now = shared.now.max(Some(slot));
         let open = self.open.get_or_insert_with(|| {
             Box::new(OpenSlot { slot, samples: Aggregator::default(), last_cpu_millis: None })
         });

@@ -1,4 +1,5 @@
-use tidemark_features::{Resource, SLOT_MILLIS, Signal};
+use tidemark_features::{DAY, HOUR, PerResource, Reading, Resource, SLOT_MILLIS, Signal, Slot};
+use tidemark_model::{Kind, Spec};
 use tidemark_policy::{quota, ratio};
 
 use super::*;
@@ -101,7 +102,9 @@ fn a_full_engine_refuses_a_namespace_until_one_has_long_been_silent() {
     let mut engine = learned(1);
     engine.configure(Settings { max_namespaces: 2, ..Settings::default() });
     assert_eq!(engine.admit("c"), Err(Refusal::Full(2)));
-    engine.step("b", Slot(9 * DAY), &reading(0, 1.0)).unwrap();
+    for slot in [9 * DAY, 9 * DAY + 1] {
+        engine.step("b", Slot(slot), &reading(0, 1.0)).unwrap();
+    }
     assert_eq!(engine.admit("c"), Ok(Some("a".into())));
 }
 
@@ -173,4 +176,97 @@ fn a_morning_burst_from_no_pods_is_foreseen_from_the_second_day() {
         let (before_runs, _) = quotas_before_a_job(DAY, 10, first_start, 0.0);
         assert!(before_runs[1..].iter().all(|quota| *quota >= 40.0), "{before_runs:?}");
     }
+}
+
+/// The namespace `a` after three days, of which `change` has had each reading.
+fn after_three_days(change: impl Fn(i64, Reading) -> Reading) -> Engine {
+    let mut engine = Engine::new(Settings::default());
+    for slot in 0..3 * DAY {
+        engine.step("a", Slot(slot), &change(slot, reading(slot, 1.0))).unwrap();
+    }
+    engine
+}
+
+fn bound_and_quota(engine: &Engine) -> [f64; 2] {
+    let cpu = cpu(engine, "a");
+    [cpu.usage_bound.unwrap(), cpu.by_model[0].quota.quota]
+}
+
+#[track_caller]
+fn assert_close(engine: &Engine, clean: &Engine, case: &str) {
+    let figures = bound_and_quota(engine);
+    let expected = bound_and_quota(clean);
+    assert!(
+        figures.iter().zip(expected).all(|(it, expected)| (it / expected - 1.0).abs() < 0.1),
+        "{case}: {figures:?} for {expected:?}"
+    );
+}
+
+#[test]
+fn one_wild_sample_leaves_no_trace_in_bound_quota_or_ratio() {
+    let clean = after_three_days(|_, reading| reading);
+    let cases = [
+        ("usage, an hour ago", 3 * DAY - HOUR, 1000.0, 4.0),
+        ("usage, thirtyfold", 2 * DAY, 30.0, 4.0),
+        ("usage, on the first day", 3 * HOUR, 1e6, 4.0),
+        ("the whole row", DAY, 1000.0, 4000.0),
+    ];
+    for (case, at, usage, requests) in cases {
+        let wild = Reading::default().with(Signal::CpuUsage, usage).with(Signal::CpuRequests, requests);
+        let engine = after_three_days(|slot, reading| if slot == at { wild } else { reading });
+        assert_close(&engine, &clean, case);
+        assert_eq!(cpu(&engine, "a").ratio(Slot(3 * DAY)).ratio, 2.0, "{case}");
+    }
+}
+
+#[test]
+fn a_jump_is_believed_once_it_lasts_or_comes_again() {
+    let last = 3 * DAY - 1;
+    for (case, slots) in [("it lasts", [last - 1, last]), ("it comes nightly", [last - DAY, last])] {
+        let jump = |slot, reading: Reading| {
+            if slots.contains(&slot) { reading.with(Signal::CpuUsage, 1000.0) } else { reading }
+        };
+        assert!(bound_and_quota(&after_three_days(jump))[0] >= 1000.0, "{case}");
+    }
+}
+
+#[test]
+fn a_forgotten_span_leaves_the_rest_of_what_was_learned() {
+    let clean = after_three_days(|_, reading| reading);
+    for (case, first) in [("known by the slot", 3 * DAY - 5 * HOUR + 3), ("known by the hour", DAY + 3)] {
+        let span = Slot(first)..=Slot(first + 2 * HOUR);
+        let spoil = |slot, reading: Reading| {
+            if span.contains(&Slot(slot)) { reading.with(Signal::CpuUsage, 1000.0) } else { reading }
+        };
+        let mut engine = after_three_days(spoil);
+        assert!(cpu(&engine, "a").week_peak >= Some(1000.0), "{case}");
+        assert!(engine.forget_span("a", &span));
+        assert!(cpu(&engine, "a").warm && cpu(&engine, "a").week_peak < Some(1.3), "{case}");
+        assert_close(&engine, &clean, case);
+    }
+}
+
+#[test]
+fn a_stray_sample_in_the_future_moves_no_other_clock_and_can_be_forgotten() {
+    let now = 2 * DAY;
+    let mut engine = learned(now);
+    engine.observe("a", (now + 3650 * DAY) * SLOT_MILLIS, &reading(0, 1.0)).unwrap();
+    assert_eq!(engine.now(), Some(Slot(now - 1)));
+    assert!(cpu(&engine, "a").is_stale(Slot(now)) && !cpu(&engine, "b").is_stale(Slot(now)));
+
+    engine.forget_span("a", &(Slot(now)..=Slot(i64::MAX)));
+    engine.observe("a", now * SLOT_MILLIS, &reading(0, 1.0)).unwrap();
+    assert!(cpu(&engine, "a").warm && !cpu(&engine, "a").is_stale(Slot(now)));
+}
+
+#[test]
+fn a_namespace_is_forgotten_after_eight_days_of_silence_unless_a_cluster_has_it() {
+    let mut engine = learned(1);
+    engine.step("of-cluster", Slot(0), &reading(0, 1.0)).unwrap();
+    engine.identify("of-cluster", "uid", Settings::default().caps).unwrap();
+    for slot in 1..=8 * DAY + 1 {
+        assert!(engine.forget_silent().is_empty());
+        engine.step("b", Slot(slot), &reading(slot, 1.0)).unwrap();
+    }
+    assert_eq!(engine.forget_silent(), ["a".into()]);
 }

@@ -1,16 +1,11 @@
-//! The model registry, and backups.
+//! The model registry.
 
-use std::io::{self, BufWriter, Write};
-
-use futures::Stream;
 use tidemark_engine::{Change, RegistryError, Role, Tally};
 use tidemark_model::{Kind, Spec};
 use tidemark_proto::timestamp;
 use tidemark_proto::v1::{self, ListModelsResponse, Model, ModelRole, ModelScore};
 use tidemark_state::audit::AuditEntry;
 use tidemark_state::{ModelEntry, StateError};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use crate::access::{RequestSender, Right};
@@ -36,21 +31,6 @@ fn model(service: &Service, ModelEntry { info, .. }: &ModelEntry) -> Model {
         memory: score(info.tally.memory),
         breaker: service.breakers.of(&info.id).state().into(),
         rollbacks: info.rollbacks.try_into().unwrap_or(u32::MAX),
-    }
-}
-
-/// Sends what is written down a channel. A reader that stalls would hold the one backup for ever.
-struct ChannelWriter(mpsc::Sender<Result<Vec<u8>, Status>>, tokio::runtime::Handle);
-
-impl Write for ChannelWriter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let sent =
-            self.1.block_on(self.0.send_timeout(Ok(bytes.to_vec()), std::time::Duration::from_secs(30)));
-        sent.map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 
@@ -156,30 +136,4 @@ pub(crate) async fn remove_model(
 ) -> Result<ListModelsResponse, Status> {
     let detail = format!("{} removed", request.model_id);
     change_models(service, sender, Change::Remove { id: request.model_id }, "ModelRemoved", detail).await
-}
-
-pub(crate) async fn backup(
-    service: &Service,
-    sender: RequestSender,
-    _: v1::BackupRequest,
-) -> Result<impl Stream<Item = Result<Vec<u8>, Status>> + use<>, Status> {
-    let session = service.authorize(&sender, Right::Backup).await?;
-    let turn = service
-        .backup_turn
-        .clone()
-        .try_acquire_owned()
-        .map_err(|_| Status::resource_exhausted("another backup is running"))?;
-    let backup = service.state.backup().await?;
-    service.state.audit(AuditEntry::new("", &session.actor(), "BackupTaken", ""));
-    let (output, stream) = mpsc::channel(4);
-    let runtime = tokio::runtime::Handle::current();
-    tokio::task::spawn_blocking(move || {
-        let pipe = BufWriter::with_capacity(64 << 10, ChannelWriter(output.clone(), runtime));
-        let written = backup.write(pipe);
-        drop((turn, backup));
-        written.or_else(|error| {
-            output.blocking_send(Err(Status::internal(format!("the backup failed: {error}"))))
-        })
-    });
-    Ok(ReceiverStream::new(stream))
 }

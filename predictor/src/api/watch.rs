@@ -10,6 +10,7 @@ use tidemark_features::Slot;
 use tidemark_proto::v1::{Horizon, PredictResponse, WatchRequest};
 use tidemark_state::Snapshot;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
@@ -17,6 +18,7 @@ use super::answer::Question;
 use super::errors::{check_count, check_name};
 use super::predict::{horizon, model_index};
 use crate::access::{RequestSender, Right, Session};
+use crate::overload::streams::STALL_LIMIT;
 use crate::service::Service;
 
 const MAX_NAMESPACES: usize = 1000;
@@ -30,8 +32,15 @@ struct Watcher {
     sender: RequestSender,
     request: WatchRequest,
     horizon: Horizon,
-    /// For each namespace: what the last look saw, and a checksum of the last answer sent.
-    sent: HashMap<Arc<str>, ((Slot, u64), u32)>,
+    sent: HashMap<Arc<str>, Sent>,
+}
+
+/// What a stream remembers of a namespace.
+struct Sent {
+    /// The slot, and the revision of the namespace, at the last look.
+    seen: (Slot, u64),
+    /// That of the last answer.
+    checksum: u32,
 }
 
 impl Watcher {
@@ -48,64 +57,82 @@ impl Watcher {
         Ok(session)
     }
 
-    fn news(&mut self, snapshot: &Snapshot) -> Result<Vec<PredictResponse>, Status> {
-        let (asked, now) = (model_index(snapshot, &self.request.model_id)?, self.service.state.now(snapshot));
+    /// The watched namespaces that may have news, in the order of their names.
+    fn changed(&mut self, snapshot: &Snapshot) -> Vec<Arc<str>> {
+        let now = self.service.state.now(snapshot);
         let named = |name: &String| Some((snapshot.forecast(name)?, snapshot.entry(name)?));
-        let watched: Vec<_> = match self.request.namespaces.is_empty() {
-            true => snapshot.forecasts().collect(),
-            false => self.request.namespaces.iter().filter_map(named).collect(),
+        let watched: Vec<_> = if self.request.namespaces.is_empty() {
+            snapshot.forecasts().collect()
+        } else {
+            self.request.namespaces.iter().filter_map(named).collect()
         };
         if self.sent.len() > watched.len() {
             self.sent.retain(|name, _| snapshot.forecast(name).is_some());
         }
-        let mut news = Vec::new();
+        let mut names = Vec::new();
         for (forecast, entry) in watched {
-            let (stamp, index, last) = (
-                (now, entry.revision),
-                asked.unwrap_or(forecast.routed),
-                self.sent.get(&forecast.name).copied(),
-            );
-            let Some(model) = snapshot.models.get(index).filter(|_| last.is_none_or(|last| last.0 != stamp))
-            else {
-                continue;
-            };
-            let question = Question {
-                entry: Some(entry),
-                model,
-                index,
-                horizon: self.horizon,
-                explain: false,
-                what_if: None,
-                now,
-            };
-            let answer = question.by_model().unwrap_or_else(|_| question.by_fallback());
-            let checksum = crc32fast::hash(&answer.encode_to_vec());
-            self.sent.insert(forecast.name.clone(), (stamp, checksum));
-            if last.is_none_or(|last| last.1 != checksum) {
-                news.push(answer);
+            if self.sent.get(&forecast.name).is_none_or(|sent| sent.seen != (now, entry.revision)) {
+                names.push(forecast.name.clone());
             }
         }
-        news.sort_by(|a, b| a.namespace.cmp(&b.namespace));
-        Ok(news)
+        names.sort();
+        names
     }
 
+    /// A namespace's answer, unless it is the one that was sent last.
+    fn news(&mut self, name: Arc<str>) -> Result<Option<PredictResponse>, Status> {
+        let snapshot = self.service.state.snapshot();
+        let asked = model_index(&snapshot, &self.request.model_id)?;
+        let (Some(forecast), Some(entry)) = (snapshot.forecast(&name), snapshot.entry(&name)) else {
+            return Ok(None);
+        };
+        let index = asked.unwrap_or(forecast.routed);
+        let Some(model) = snapshot.models.get(index) else { return Ok(None) };
+        let now = self.service.state.now(&snapshot);
+        let question = Question {
+            entry: Some(entry),
+            model,
+            index,
+            horizon: self.horizon,
+            explain: false,
+            what_if: None,
+            now,
+        };
+        let answer = question.by_model().unwrap_or_else(|_| question.by_fallback());
+        let checksum = crc32fast::hash(&answer.encode_to_vec());
+        let last = self.sent.insert(name, Sent { seen: (now, entry.revision), checksum });
+        Ok(last.is_none_or(|last| last.checksum != checksum).then_some(answer))
+    }
+
+    /// Each answer is made when its turn comes, so a slow client holds neither answers nor an old snapshot.
     async fn run(mut self, output: &mpsc::Sender<Result<PredictResponse, Status>>) -> Result<(), Status> {
-        let (mut snapshots, mut checked) = (self.service.state.subscribe(), tokio::time::Instant::now());
+        let mut snapshots = self.service.state.subscribe();
+        let mut checked = Instant::now();
         loop {
-            if checked.elapsed() >= RECHECK {
-                self.check_rights().await?;
-                checked = tokio::time::Instant::now();
-            }
             let snapshot = snapshots.borrow_and_update().clone();
-            let news = self.news(&snapshot)?;
+            let mut names = self.changed(&snapshot).into_iter();
             drop(snapshot);
-            for answer in news {
-                output.send(Ok(answer)).await.ok();
+            loop {
+                if checked.elapsed() >= RECHECK {
+                    self.check_rights().await?;
+                    checked = Instant::now();
+                }
+                let Some(name) = names.next() else { break };
+                if let Some(answer) = self.news(name)? {
+                    output.send_timeout(Ok(answer), STALL_LIMIT).await.map_err(|_| stalled())?;
+                }
             }
             tokio::time::sleep(PAUSE).await;
             tokio::time::timeout_at(checked + RECHECK, snapshots.changed()).await.ok();
         }
     }
+}
+
+fn stalled() -> Status {
+    Status::resource_exhausted(format!(
+        "the client took nothing for {} s; watch again",
+        STALL_LIMIT.as_secs()
+    ))
 }
 
 pub(crate) async fn watch(
@@ -134,13 +161,14 @@ pub(crate) async fn watch(
     let stopped = service.stopped();
     let (output, stream) = mpsc::channel(16);
     tokio::spawn(async move {
-        let _permit = permit;
         let end = tokio::select! {
             () = output.closed() => return,
             () = stopped => Status::unavailable("the service is stopping"),
             Err(status) = watcher.run(&output) => status,
         };
+        // The stream counts against its caller until the client has read to its end, or has gone.
         output.send(Err(end)).await.ok();
+        drop(permit);
     });
     Ok(ReceiverStream::new(stream))
 }

@@ -33,6 +33,10 @@ pub struct AnswerCache {
 pub struct AnswerCaches(RwLock<HashMap<Arc<str>, Arc<AnswerCache>>>);
 
 impl AnswerCaches {
+    pub fn clear(&self, namespace: &str) {
+        self.0.write().remove(namespace);
+    }
+
     pub fn of(&self, snapshot: &Snapshot, namespace: &NamespaceForecast) -> Arc<AnswerCache> {
         if let Some(cache) = self.0.read().get(&namespace.name).filter(|cache| cache.uid == namespace.uid) {
             return cache.clone();

@@ -1,11 +1,16 @@
-//! The limit on open streams.
+//! The limits on open streams.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tonic::Status;
 
+/// A stream ends once its client has taken nothing for this long.
+pub const STALL_LIMIT: Duration = Duration::from_secs(10);
+/// Each holds on to a state, which is copied as the service goes on learning.
+pub const MAX_BACKUPS: usize = 4;
 const MAX_STREAMS: usize = 1024;
 const MAX_STREAMS_EACH: usize = 32;
 

@@ -5,10 +5,13 @@ use std::time::Duration;
 use axum::Router;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use tidemark_proto::BACKUP_LACKS;
 use tidemark_proto::DESCRIPTORS;
 use tidemark_proto::v1::admin_service_server::{self, AdminService, AdminServiceServer};
 use tidemark_proto::v1::prediction_service_server::{self, PredictionService, PredictionServiceServer};
+use tidemark_proto::v1::samples_service_server::{self, SamplesService, SamplesServiceServer};
 use tidemark_proto::v1::*;
+use tonic::metadata::MetadataValue;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 use tonic_health::ServingStatus;
@@ -16,7 +19,7 @@ use tonic_health::server::HealthReporter;
 
 use crate::access::RequestSender;
 use crate::api::errors::MAX_MESSAGE_BYTES;
-use crate::api::{admin, audit, observe, predict, savings, watch};
+use crate::api::{admin, audit, backup, forget, observe, predict, savings, watch};
 use crate::service::Service;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -106,16 +109,30 @@ impl AdminService for Grpc {
     }
 
     async fn backup(&self, request: Request<BackupRequest>) -> Reply<Self::BackupStream> {
-        Ok(self
-            .call("Backup", request, admin::backup)
-            .await?
-            .map(|pieces| pieces.map_ok(|data| BackupChunk { data }).boxed()))
+        let download = self.call("Backup", request, backup::backup).await?.into_inner();
+        let mut response = Response::new(download.pieces.map_ok(|data| BackupChunk { data }).boxed());
+        if let Some(lack) = download.lack {
+            response.metadata_mut().insert_bin(BACKUP_LACKS, MetadataValue::from_bytes(lack.as_bytes()));
+        }
+        Ok(response)
+    }
+}
+
+#[tonic::async_trait]
+impl SamplesService for Grpc {
+    async fn forget(&self, request: Request<ForgetRequest>) -> Reply<ForgetResponse> {
+        self.call("Forget", request, forget::forget).await
     }
 }
 
 async fn report(service: &Service, reporter: &HealthReporter) -> bool {
     let ready = service.why_not_ready().is_none();
-    for service in ["", prediction_service_server::SERVICE_NAME, admin_service_server::SERVICE_NAME] {
+    for service in [
+        "",
+        prediction_service_server::SERVICE_NAME,
+        admin_service_server::SERVICE_NAME,
+        samples_service_server::SERVICE_NAME,
+    ] {
         reporter
             .set_service_status(
                 service,
@@ -144,6 +161,9 @@ pub async fn router(
         )
         .add_service(
             AdminServiceServer::new(Grpc(service.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
+        .add_service(
+            SamplesServiceServer::new(Grpc(service.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES),
         )
         .add_service(health)
         .add_service(reflection().build_v1()?)

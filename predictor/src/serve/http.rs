@@ -20,7 +20,7 @@ use tonic::Status;
 use super::http_error::http_error;
 use crate::access::{RequestSender, Right};
 use crate::api::errors::{MAX_MESSAGE_BYTES, error_message};
-use crate::api::{admin, audit, observe, predict, savings, watch};
+use crate::api::{admin, audit, forget, observe, predict, savings, watch};
 use crate::scrape::scrape;
 use crate::service::Service;
 
@@ -238,6 +238,7 @@ pub fn router(service: &Service) -> Router {
                 |service, sender, message| async move { admin::backup(&service, sender, message).await }, file,
             ),
         )
+        .route("/v1/forget", route(post, "Forget", |service, sender, message| async move { forget::forget(&service, sender, message).await }, json))
         .route("/", get(super::status::overview))
         .route("/namespaces/{name}", get(super::status::namespace))
         .route("/metrics", get(metrics))

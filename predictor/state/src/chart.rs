@@ -2,6 +2,7 @@
 //! no forecast or decision rests on it.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use tidemark_features::{HOUR, Ring, Slot, WEEK, narrow};
 
@@ -105,6 +106,21 @@ impl ChartHistory {
             hour.quota.raise(Some(point.quota));
             hour.error.raise(self.newest_error);
         }
+    }
+
+    pub(crate) fn forget_span(&mut self, span: &RangeInclusive<Slot>) {
+        let hours = span.start().hour()..=span.end().hour();
+        while hours.contains(&self.last_hour) && self.hours.pop_back().is_some() {
+            self.last_hour -= 1;
+        }
+        for (hour, figures) in (0..).map(|age| self.last_hour - age).zip(self.hours.iter_mut().rev()) {
+            if hours.contains(&hour) {
+                *figures = ChartHour::default();
+            }
+        }
+        self.recent_bounds = Ring::default();
+        self.newest_error = None;
+        self.decisions.retain(|decision| !span.contains(&decision.slot));
     }
 
     /// Takes the figures of another chart, and keeps its own decisions.

@@ -1,5 +1,6 @@
 //! Everything that can change the state. Replicas that apply the same commands hold the same state.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use tidemark_engine::{Change, RegistryError, Settings};
@@ -54,6 +55,11 @@ pub enum Command {
     },
     Identify(Vec<Identity>),
     Forget(Vec<Arc<str>>),
+    /// Forgets the samples of some slots, and keeps the namespaces. It counts those that it knows as accepted.
+    ForgetSpan {
+        namespaces: Vec<Arc<str>>,
+        span: RangeInclusive<Slot>,
+    },
     SetSections(Vec<SectionUpdate>),
     Change(Change),
     Configure(Settings),

@@ -1,5 +1,6 @@
 //! Starting and stopping the state's threads, and what the rest of the program can ask of them.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
-use tidemark_engine::Change;
+use tidemark_engine::{Change, MOST_SLOTS_AHEAD};
 use tidemark_features::Slot;
 use tidemark_history::History;
 use tidemark_plumbing::supervisor::{Supervisor, while_waiting};
@@ -20,7 +21,7 @@ use crate::command::{Command, CommandOutcome, Identity, Observed, Sample};
 use crate::disk;
 use crate::error::StateError;
 use crate::fork::StateFork;
-use crate::job::LearnerJob;
+use crate::job::{LearnerJob, Saved};
 use crate::leader_link::LeaderLink;
 use crate::learner::{self, Learner};
 use crate::offline::Backup;
@@ -32,6 +33,8 @@ use crate::state::LearnedState;
 /// This many jobs may wait for the learner. Further senders wait for room.
 const QUEUE: usize = 64;
 const REPLAY_ROWS: usize = 4096;
+/// Each takes the learner some milliseconds, in which it does not beat.
+const RELEARNED_AT_ONCE: usize = 20;
 const AUDIT_BATCH: usize = 256;
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a follower waits to see the effect of a command that its leader has carried out.
@@ -115,7 +118,7 @@ impl StateHandle {
     pub async fn stop(&self) -> Result<(), StoreError> {
         self.supervisor().begin_stopping();
         let saved = match self.ask(LearnerJob::Save).await {
-            Ok(saved) => saved.map(drop),
+            Ok(saved) => saved.outcome,
             // There is no disk, or the learner has stopped already.
             Err(_) => Ok(()),
         };
@@ -144,7 +147,7 @@ impl StateHandle {
         let wall = Slot::containing(wall_millis());
         match snapshot.now().filter(|_| !self.shared.config.live) {
             // One sender's fast clock must not make everyone else's usage old.
-            Some(newest) if (1..=3).contains(&(newest - wall)) => wall,
+            Some(newest) if (1..=MOST_SLOTS_AHEAD).contains(&(newest - wall)) => wall,
             newest => newest.unwrap_or(wall),
         }
     }
@@ -172,6 +175,20 @@ impl StateHandle {
 
     pub async fn forget(&self, namespaces: Vec<Arc<str>>) -> Result<(), StateError> {
         self.submit(Command::Forget(namespaces)).await.map(drop)
+    }
+
+    /// Learns namespaces again without the samples of `span`. Returns how many of them were known.
+    pub async fn forget_span(
+        &self,
+        namespaces: &[Arc<str>],
+        span: RangeInclusive<Slot>,
+    ) -> Result<u32, StateError> {
+        let mut known = 0;
+        for some in namespaces.chunks(RELEARNED_AT_ONCE) {
+            let command = Command::ForgetSpan { namespaces: some.to_vec(), span: span.clone() };
+            known += self.submit(command).await?.observed.accepted;
+        }
+        Ok(known)
     }
 
     pub async fn change_models(&self, change: Change) -> Result<(), StateError> {
@@ -221,10 +238,17 @@ impl StateHandle {
 
     pub async fn backup(&self) -> Result<Backup, StateError> {
         // With a disk that fails, a backup of what is in memory is worth the most.
-        let logs = self.ask(LearnerJob::Save).await.ok().and_then(Result::ok);
+        let saved = self.ask(LearnerJob::Save).await.ok();
+        let lack = match &saved {
+            None => Some("all history, since the service runs without --data".to_owned()),
+            Some(Saved { outcome: Err(error), .. }) => {
+                Some(format!("the newest history, since the store cannot be written: {error}"))
+            }
+            Some(_) => None,
+        };
         let state = self.ask(LearnerJob::Copy).await?;
         let audit_entries = self.shared.audit_log.lock().all();
-        Ok(Backup { state, logs, audit_entries })
+        Ok(Backup { state, logs: saved.map(|saved| saved.logs), audit_entries, lack })
     }
 
     pub fn set_role(&self, role: ReplicaRole) {

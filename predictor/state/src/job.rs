@@ -18,8 +18,12 @@ pub enum Replicated {
     Command(Arc<Command>),
 }
 
-/// Once a checkpoint is written, a reader of the history and the audit log that belong to it.
-pub type Saved = Result<Reader, StoreError>;
+/// How a checkpoint went, and the history and the audit log that are on the disk after it.
+#[derive(Debug)]
+pub struct Saved {
+    pub outcome: Result<(), StoreError>,
+    pub logs: Reader,
+}
 
 /// Each reply is sent once a snapshot holds the job's effect.
 #[derive(Debug)]

@@ -141,7 +141,10 @@ impl Learner {
             metrics.late_samples.inc_by(outcome.observed.late.into());
             metrics.samples_over_limit.inc_by(outcome.observed.over_limit.into());
         }
-        if matches!(**command, Command::Change(_) | Command::Replay { last: true, .. }) {
+        if matches!(
+            **command,
+            Command::Change(_) | Command::ForgetSpan { .. } | Command::Replay { last: true, .. }
+        ) {
             self.saved_at = None;
         }
         self.is_replaying = matches!(**command, Command::Replay { last: false, .. });

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use tidemark_features::PerResource;
+use tidemark_features::{PerResource, Slot};
 use tidemark_policy::node::ledger::PastEviction;
 use tidemark_policy::peaks::Peaks;
 use tidemark_storage::Unreadable;
@@ -83,6 +83,14 @@ impl NamespaceSections {
             NamespaceSection::PastSavings(past_savings.clone()),
             NamespaceSection::TodaysSavings(todays_savings.clone()),
         ]
+    }
+
+    /// Drops what rests on the samples of some slots. The savings are a record of what was, and stay.
+    pub(crate) fn forget_span(&mut self, span: &RangeInclusive<Slot>) {
+        let charts = Arc::make_mut(&mut self.charts);
+        charts.cpu.forget_span(span);
+        charts.memory.forget_span(span);
+        Arc::make_mut(&mut self.peaks).forget(span.start().unix_seconds(), span.end().unix_seconds());
     }
 
     pub fn total_savings(&self, days: &RangeInclusive<i64>) -> Savings {

@@ -1,6 +1,7 @@
 //! All that a checkpoint holds, and what each command does to it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use tidemark_engine::{Engine, Refusal, Settings};
@@ -88,6 +89,11 @@ impl LearnedState {
                     }
                 }
             }
+            Command::ForgetSpan { namespaces, span } => {
+                for name in namespaces {
+                    outcome.observed.accepted += u32::from(self.forget_span(name, span, changes));
+                }
+            }
             Command::SetSections(updates) => {
                 for update in updates {
                     self.set_section(update, changes);
@@ -97,6 +103,11 @@ impl LearnedState {
             Command::Configure(settings) => self.engine.configure(*settings),
             // The audit log is no part of a checkpoint. The learner adds to it.
             Command::Audit(_) => {}
+        }
+        if self.engine.round().map(Slot::hour) != round_before.map(Slot::hour) {
+            for name in self.engine.forget_silent() {
+                self.drop_sections(&name, changes);
+            }
         }
         // Every forecast reads the shared weights, so that a restart gives the same answers.
         changes.everything |= self.engine.round() != round_before
@@ -145,11 +156,36 @@ impl LearnedState {
         Ok(())
     }
 
+    fn forget_span(
+        &mut self,
+        name: &Arc<str>,
+        span: &RangeInclusive<Slot>,
+        changes: &mut StateChanges,
+    ) -> bool {
+        if !self.engine.forget_span(name, span) {
+            return false;
+        }
+        changes.forecasts.insert(name.clone());
+        if let Some(journal) = &mut changes.journal {
+            journal.erase(name, span.clone());
+        }
+        if let Some(sections) = self.namespaces.get_mut(name) {
+            Arc::make_mut(sections).forget_span(span);
+        }
+        // Only a cluster's namespace is worth keeping without a sample.
+        if self.engine.tenant(name).is_some_and(|tenant| tenant.newest().is_none() && tenant.uid().is_none())
+        {
+            self.engine.forget(name);
+            self.drop_sections(name, changes);
+        }
+        true
+    }
+
     fn drop_sections(&mut self, name: &Arc<str>, changes: &mut StateChanges) {
         self.namespaces.remove(name);
         changes.forecasts.insert(name.clone());
         if let Some(journal) = &mut changes.journal {
-            journal.wipe(name);
+            journal.erase(name, Slot::ALL);
         }
     }
 

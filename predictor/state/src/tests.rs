@@ -176,6 +176,7 @@ fn every_command_reaches_a_follower_as_it_was() {
         Command::Replay { rows: vec![("shop".into(), Slot(-3), sample("shop", 1).reading)], last: true },
         Command::Identify(vec![identity]),
         Command::Forget(vec!["blog".into()]),
+        Command::ForgetSpan { namespaces: vec!["shop".into()], span: Slot(-1)..=Slot(i64::MAX) },
         Command::SetSections(vec![peaks(0.25)]),
         Command::Change(Change::Add { id: "new".into(), spec: Spec::new(Kind::Cyclic, 0.9) }),
         Command::Change(Change::Canary { id: "new".into(), share: 0.3 }),

@@ -168,6 +168,8 @@ fn resource_state(fields: &mut Fields) -> Read<ResourceState> {
         ratio_state: Some(fields.ratio_state()?),
         quota_state: Some(quota_state(fields)?),
         decided: fields.optional(last_decision)?,
+        suspect_usage: None,
+        suspect_demand: None,
     })
 }
 

@@ -145,6 +145,11 @@ fn command_to_wire(command: &Command) -> wire::Command {
         Command::Forget(names) => {
             Kind::Forget(wire::Names { names: names.iter().map(ToString::to_string).collect() })
         }
+        Command::ForgetSpan { namespaces, span } => Kind::ForgetSpan(wire::ForgetSpan {
+            namespaces: namespaces.iter().map(ToString::to_string).collect(),
+            first_slot: span.start().0,
+            last_slot: span.end().0,
+        }),
         Command::SetSections(updates) => Kind::SetSections(wire::Records {
             records: updates.iter().map(SectionUpdate::to_stored).collect(),
         }),
@@ -178,6 +183,10 @@ fn command_from_wire(command: wire::Command) -> Result<Command, Unreadable> {
             Command::Identify(identities.collect())
         }
         Kind::Forget(names) => Command::Forget(names.names.into_iter().map(Arc::from).collect()),
+        Kind::ForgetSpan(forget) => Command::ForgetSpan {
+            namespaces: forget.namespaces.into_iter().map(Arc::from).collect(),
+            span: Slot(forget.first_slot)..=Slot(forget.last_slot),
+        },
         Kind::SetSections(records) => {
             let updates = records.records.iter().flat_map(|record| {
                 record

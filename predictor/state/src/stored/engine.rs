@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tidemark_engine::{
-    ModelInfo, OpenSlot, Registry, ResourceState, Role, Settings, SharedModels, Tally, Tenant,
+    ModelInfo, OpenSlot, OutlierFilter, Registry, ResourceState, Role, Settings, SharedModels, Tally, Tenant,
 };
 use tidemark_features::{Aggregator, PerResource, Resource, Slot, Trend, Trends};
 use tidemark_model::Model;
@@ -205,6 +205,8 @@ impl Stored for ResourceState {
             tracks: self.tracks.iter().map(Stored::to_record).collect(),
             demand: self.demand.to_field(),
             demand_track: self.demand_track.to_field(),
+            suspect_usage: self.usage_outliers.last_suspect.as_ref().map(Stored::to_record),
+            suspect_demand: self.demand_outliers.last_suspect.as_ref().map(Stored::to_record),
             declared: self.declared,
             refused: self.refused,
             demand_changed: self.demand_changed.0,
@@ -220,6 +222,8 @@ impl Stored for ResourceState {
             tracks: record.tracks.into_iter().map(Stored::from_record).collect(),
             demand: Stored::from_field(record.demand),
             demand_track: Stored::from_field(record.demand_track),
+            usage_outliers: OutlierFilter { last_suspect: record.suspect_usage.map(Stored::from_record) },
+            demand_outliers: OutlierFilter { last_suspect: record.suspect_demand.map(Stored::from_record) },
             declared: record.declared,
             refused: record.refused,
             demand_changed: Slot(record.demand_changed),
@@ -227,6 +231,18 @@ impl Stored for ResourceState {
             quota_state: Stored::from_field(record.quota_state),
             decided: record.decided.map(Stored::from_record),
         }
+    }
+}
+
+impl Stored for (Slot, f64) {
+    type Record = records::Suspect;
+
+    fn to_record(&self) -> Self::Record {
+        records::Suspect { slot: self.0.0, value: self.1 }
+    }
+
+    fn from_record(record: Self::Record) -> Self {
+        (Slot(record.slot), record.value)
     }
 }
 
