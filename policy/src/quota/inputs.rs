@@ -72,6 +72,8 @@ pub struct IncomingPods {
     pub needed: f64,
     /// The quota under which every replica can let them pass without knowing what the others do.
     pub wanted: f64,
+    /// The quota that would also hold the rest of their burst, if that is like its start.
+    pub roomy: f64,
     pub smallest_pod: f64,
     pub largest_pod: f64,
 }

@@ -81,10 +81,14 @@ impl UnbudgetedQuota {
     /// Each raise for incoming Pods at least doubles the recent growth, so that a long burst costs few
     /// writes while a single Pod gets little more than it needs.
     fn make_room(&mut self, resource: Resource, incoming: IncomingPods, present: f64) {
-        let mut roomy = present;
+        let mut roomy = incoming.roomy;
         if incoming.wanted > present {
-            roomy = tidy(resource, incoming.wanted.max(present + (present - self.growth.earlier)));
+            roomy = roomy.max(present + (present - self.growth.earlier));
         }
+        // The idle capacity is shared, so Pods that may never come get only half of what is left of it.
+        let modest = self.growth.own.max((incoming.wanted + self.growth.wall) / 2.0);
+        let roomy = roomy.min(modest).max(incoming.wanted);
+        let roomy = if roomy > present { tidy(resource, roomy) } else { present };
         if roomy > self.quota {
             self.set(roomy, Reason::Burst);
         }

@@ -143,8 +143,14 @@ fn a_burst_of_pods_costs_few_raises_and_a_single_pod_gets_little_more_than_it_ne
         let needed = used + 1.0;
         let mut inputs = Inputs::default();
         inputs.limits.growth.step = Some(1000.0);
-        inputs.incoming =
-            Some(IncomingPods { used, needed, wanted: needed, smallest_pod: 1.0, largest_pod: 1.0 });
+        inputs.incoming = Some(IncomingPods {
+            used,
+            needed,
+            wanted: needed,
+            roomy: needed,
+            smallest_pod: 1.0,
+            largest_pod: 1.0,
+        });
         cpu(inputs, state, 0).0
     };
     assert_eq!(raise(&mut at(100.0), 100.0), 120.0);
@@ -157,6 +163,24 @@ fn a_burst_of_pods_costs_few_raises_and_a_single_pod_gets_little_more_than_it_ne
         raises += 1;
     }
     assert!(raises <= 10, "{raises}");
+}
+
+#[test]
+fn room_for_pods_that_may_never_come_takes_at_most_half_of_the_idle_share() {
+    let incoming = IncomingPods {
+        used: 0.0,
+        needed: 9.0,
+        wanted: 11.0,
+        roomy: 500.0,
+        smallest_pod: 1.0,
+        largest_pod: 1.0,
+    };
+    let inputs = Inputs { incoming: Some(incoming), ..Inputs::default() };
+    let alone =
+        Participant { inputs, state: &mut at(1.0), budget: None, in_force: None, only_proposed: false };
+    let cluster = ClusterCapacity { allocatable: Some(200.0), ..ClusterCapacity::default() };
+    let decision = plan(Resource::Cpu, &mut [alone], cluster, 0)[0].decision;
+    assert_eq!((decision.quota, decision.reason, decision.wall), (31.0, Reason::Burst, 51.0));
 }
 
 proptest! {

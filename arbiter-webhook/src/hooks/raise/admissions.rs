@@ -22,8 +22,15 @@ const CACHE_LAG: Duration = Duration::from_millis(40);
 const LONGEST_CHANGE: Duration = Duration::from_secs(1);
 /// A Pod that was let pass and is not in the index by then was refused by something else.
 const IN_FLIGHT: Duration = Duration::from_secs(2);
-/// Pods that arrive within this time after a request share the next one.
-const BETWEEN_REQUESTS: Duration = Duration::from_millis(30);
+/// A request that the leader has not answered is not replaced for this long. Its answer often has room for
+/// the Pods that arrive meanwhile, and each write keeps the API server from the raise.
+const AWAIT_ANSWER: Duration = Duration::from_millis(700);
+/// Pods that follow each other within this time are one burst.
+const BURST_GAP: Duration = Duration::from_secs(2);
+/// A steady stream of Pods counts as a new burst this often, or it would ask for ever more room.
+const LONGEST_BURST: Duration = Duration::from_secs(30);
+/// A request asks for room for the burst so far, this many times over.
+const BURST_ROOM: u32 = 2;
 /// A request is made again after this time, which is well before the leader drops it.
 const RENEW_REQUEST: Duration = Duration::from_secs(5);
 /// Once a Pod has waited with no sign of a leader, none is held until there is one or this time has passed.
@@ -85,6 +92,9 @@ pub struct NamespaceAdmissions {
     passed: Vec<CountedPod>,
     /// What the Pods in the index are charged, and the namespace's revision and the time when they were counted.
     indexed: Option<(Keyed, u64, i64)>,
+    /// What the Pods of the present burst that were let pass are charged.
+    burst: Keyed,
+    burst_began: Instant,
     sent: Option<SentRequest>,
     /// The time of the last request that the leader answered, and when that answer was first seen.
     last_answer: Option<(String, Instant)>,
@@ -129,6 +139,8 @@ impl NamespaceAdmissions {
             held: HashMap::new(),
             passed: Vec::new(),
             indexed: None,
+            burst: Keyed::default(),
+            burst_began: Instant::now(),
             sent: None,
             last_answer: None,
             gave_up_at: None,
@@ -185,6 +197,9 @@ impl NamespaceAdmissions {
         let exceeded =
             past_highest.or_else(|| quota.keys.iter().find(|key| self.is_exceeded(key, pod, key.enforced)));
         let Some(key) = exceeded else {
+            for key in &quota.keys {
+                *self.burst.0.entry(key.name.into()).or_default() += key.charge(&pod.charge);
+            }
             self.passed.push(CountedPod { since: now, ..counted() });
             if quota.status.refused_pods.contains_key(&pod.retry_name) {
                 changes.refused_pods.insert(pod.retry_name.clone(), None);
@@ -205,6 +220,10 @@ impl NamespaceAdmissions {
     }
 
     fn refresh(&mut self, quota: &EnforcedQuota, replica: &str, now: Instant) {
+        if now > self.last_seen + BURST_GAP || now > self.burst_began + LONGEST_BURST {
+            self.burst = Keyed::default();
+            self.burst_began = now;
+        }
         self.last_seen = now;
         // The API server may hang up on a call, which then never passes.
         self.held.retain(|_, pod| now < pod.since + LONGEST_HOLD + IN_FLIGHT);
@@ -257,14 +276,18 @@ impl NamespaceAdmissions {
             let sizes = || {
                 self.held.values().map(|pod| key.charge(&pod.charge)).filter(|size| *size > Quantity::ZERO)
             };
-            if wanted > key.enforced && incoming > Quantity::ZERO {
+            // Keys that still have room are asked for too, or each would stop the burst in its turn.
+            if let (Some(smallest), Some(largest)) = (sizes().min(), sizes().max()) {
+                // A single Pod is no burst.
+                let burst = key.charge(&self.burst) + incoming - largest;
                 requests.push(KeyRequest {
                     key: key.name.into(),
                     used: self.used(key).to_f64(),
                     incoming: incoming.to_f64(),
                     wanted: wanted.to_f64(),
-                    smallest_pod: sizes().min().unwrap_or_default().to_f64(),
-                    largest_pod: sizes().max().unwrap_or_default().to_f64(),
+                    roomy: (wanted + burst * BURST_ROOM * replicas).to_f64(),
+                    smallest_pod: smallest.to_f64(),
+                    largest_pod: largest.to_f64(),
                 });
             }
         }
@@ -290,7 +313,9 @@ impl NamespaceAdmissions {
         now: Instant,
         changes: &mut StatusChanges,
     ) {
-        if self.sent.as_ref().is_some_and(|sent| now < sent.at + BETWEEN_REQUESTS) {
+        let is_awaited =
+            |sent: &SentRequest| now < sent.at + AWAIT_ANSWER && !is_answered(quota, replica, &sent.request);
+        if self.sent.as_ref().is_some_and(is_awaited) {
             return;
         }
         let time = jiff::Timestamp::now();

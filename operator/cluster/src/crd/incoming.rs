@@ -45,6 +45,8 @@ pub struct KeyRequest {
     pub incoming: f64,
     /// The quota under which the Pods fit even if every other replica admits as many.
     pub wanted: f64,
+    /// The quota that would also hold the rest of the burst, if that is like its start.
+    pub roomy: f64,
     pub smallest_pod: f64,
     pub largest_pod: f64,
 }

@@ -16,6 +16,7 @@ pub fn incoming_pods(status: &QuotaForecastStatus, key: &str, now: i64) -> Optio
         used: highest(|it| it.used),
         needed,
         wanted: needed.max(highest(|it| it.wanted)),
+        roomy: highest(|it| it.roomy),
         smallest_pod: lowest(|it| it.smallest_pod)?,
         largest_pod: highest(|it| it.largest_pod),
     })
