@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
-use axum::http::{Method, StatusCode, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, get, on};
 use axum::{Json, Router};
@@ -20,7 +20,7 @@ use tonic::Status;
 use super::http_error::http_error;
 use crate::access::{RequestSender, Right};
 use crate::api::errors::{MAX_MESSAGE_BYTES, error_message};
-use crate::api::{admin, audit, forget, observe, predict, savings, watch};
+use crate::api::{admin, audit, backup, forget, observe, predict, savings, watch};
 use crate::scrape::scrape;
 use crate::service::Service;
 
@@ -99,8 +99,15 @@ fn lines(answers: impl Stream<Item = Result<PredictResponse, Status>> + Send + '
     ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(answers.map(line))).into_response()
 }
 
-fn file(pieces: impl Stream<Item = Result<Vec<u8>, Status>> + Send + 'static) -> Response {
-    ([(header::CONTENT_TYPE, "application/octet-stream")], Body::from_stream(pieces)).into_response()
+fn file(download: backup::Download) -> Response {
+    let body = Body::from_stream(download.pieces);
+    let mut response = ([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response();
+    // Escaping leaves only characters that a header may hold.
+    let lack = download.lack.map(|lack| HeaderValue::try_from(lack.escape_default().to_string()));
+    if let Some(Ok(lack)) = lack {
+        response.headers_mut().insert("tidemark-backup-lacks", lack);
+    }
+    response
 }
 
 /// Anyone gets the metrics that name no namespace.
@@ -235,7 +242,7 @@ pub fn router(service: &Service) -> Router {
             route(
                 post,
                 "Backup",
-                |service, sender, message| async move { admin::backup(&service, sender, message).await }, file,
+                |service, sender, message| async move { backup::backup(&service, sender, message).await }, file,
             ),
         )
         .route("/v1/forget", route(post, "Forget", |service, sender, message| async move { forget::forget(&service, sender, message).await }, json))
