@@ -11,12 +11,12 @@ use axum::extract::{DefaultBodyLimit, FromRequest, Path, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use futures::FutureExt;
 use http::StatusCode;
 use kube::Client;
 use ring::digest::{SHA256, digest};
+use tidemark_plumbing::connections;
 use tidemark_plumbing::supervisor::{Supervisor, while_waiting};
 use tokio::task::JoinSet;
 
@@ -76,7 +76,6 @@ impl Server {
         client: Client,
         options: Options,
         hooks: Vec<Arc<dyn Hook>>,
-
         metrics: Metrics,
         supervisor: &Supervisor,
         leads: impl Fn() -> bool + Send + Sync + 'static,
@@ -99,10 +98,10 @@ impl Server {
 
         let presented = Arc::new(Presented::default());
         let tls = presented.server_config().map_err(|error| Error::Register(error.to_string()))?;
-        let acceptor = RustlsAcceptor::new(RustlsConfig::from_config(tls)).acceptor(NoDelayAcceptor::new());
+        let acceptor = RustlsAcceptor::new(RustlsConfig::from_config(tls));
         let handle = axum_server::Handle::new();
-        let server =
-            axum_server::from_tcp(listener).map_err(failed)?.acceptor(acceptor).handle(handle.clone());
+        let server = connections::server(listener).map_err(failed)?;
+        let server = server.map(|limits| acceptor.acceptor(limits)).handle(handle.clone());
 
         let mut registrar = Registrar::new(client, options, hooks, presented, metrics);
         // Calls that come before the first accept wait in the listener's queue.
@@ -188,10 +187,10 @@ async fn checked(hook: &dyn Hook, request: &Request) -> Result<Answer, Admission
     if let Answer::Allow { patch, .. } = &answer
         && !patch.is_empty()
     {
-        match request.object.is_null() {
-            true => return Err(AdmissionError("a delete cannot be patched".into())),
-            false => patch.applied(&request.object)?,
-        };
+        if request.object.is_null() {
+            return Err(AdmissionError("a delete cannot be patched".into()));
+        }
+        patch.applied(&request.object)?;
     }
     Ok(answer)
 }

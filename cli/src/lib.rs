@@ -125,6 +125,9 @@ async fn run(command: Command) -> anyhow::Result<()> {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     process::start_logging(cli.log_format);
+    if let Err(error) = tidemark_plumbing::connections::raise_descriptor_limit() {
+        tracing::debug!(%error, "the limit on open files stays as it is");
+    }
     let ran = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let ran = runtime.block_on(run(cli.command));
         runtime.shutdown_background();

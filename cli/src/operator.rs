@@ -40,6 +40,9 @@ pub struct Args {
     /// How long the answer on a token or a right is reused
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
     review_cache: Duration,
+    /// How much longer a granted right is honoured while the API server gives no answer
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration)]
+    review_grace: Duration,
     /// Where to listen for the other replicas. Port 0 takes a free one
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
     peer: SocketAddr,
@@ -101,7 +104,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         .with_context(|| format!("cannot listen for replicas on {}", args.peer))?;
     let address = SocketAddr::new(args.advertise.unwrap_or(args.peer.ip()), peers.local_addr()?.port());
 
-    let reviewer = Arc::new(Reviewer::new(client.clone(), args.review_cache));
+    let reviewer = Arc::new(Reviewer::new(client.clone(), args.review_cache, args.review_grace));
     let termination = process::termination()?;
     let state = StateHandle::start(StateConfig { live: true, ..args.service.state_config() })?;
     let access = Arc::new(ClusterAccess(reviewer.clone()));

@@ -18,9 +18,13 @@ pub struct Operator {
 impl Operator {
     /// Starts `binary` on free ports with the credentials of `cluster`, and waits until it is ready.
     pub fn start(binary: &str, cluster: &Cluster, flags: &[&str]) -> Self {
+        Self::start_with(Command::new(binary), cluster, flags)
+    }
+
+    /// As [`Self::start`], with a command that has an environment of its own.
+    pub fn start_with(mut command: Command, cluster: &Cluster, flags: &[&str]) -> Self {
         let scratch = Scratch::default();
         let [grpc, http] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
-        let mut command = Command::new(binary);
         command.current_dir(scratch.path()).env("KUBECONFIG", cluster.kubeconfig());
         command.args(["operator", "--grpc", &grpc, "--http", &http]).args(flags);
         let process = Daemon::start(&mut command, scratch.path().join("operator.log"));

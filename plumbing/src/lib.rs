@@ -1,7 +1,8 @@
-//! What any program needs, each as one call into a library, so that every crate does it the same way.
+//! What any server needs, in one place, so that every crate does it the same way.
 
 pub mod backoff;
 pub mod body;
+pub mod connections;
 mod injected_fault;
 pub mod supervisor;
 pub mod text;

@@ -11,8 +11,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
 use axum::Router;
-use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use tidemark_plumbing::connections;
 use tonic::service::Routes;
 
 use self::tls::Tls;
@@ -55,15 +55,11 @@ async fn serve(
     app: Router,
     control: axum_server::Handle<SocketAddr>,
 ) -> io::Result<()> {
-    let (server, app) = (
-        axum_server::from_tcp(listener)?.handle(control),
-        app.into_make_service_with_connect_info::<SocketAddr>(),
-    );
+    let server = connections::server(listener)?.handle(control);
+    let app = app.into_make_service_with_connect_info::<SocketAddr>();
     match tls {
-        Some(tls) => {
-            server.acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor::new())).serve(app).await
-        }
-        None => server.acceptor(NoDelayAcceptor::new()).serve(app).await,
+        Some(tls) => server.map(|limits| RustlsAcceptor::new(tls).acceptor(limits)).serve(app).await,
+        None => server.serve(app).await,
     }
 }
 
@@ -83,7 +79,7 @@ impl Server {
         })
     }
 
-    /// Those of gRPC and of HTTP.
+    /// The addresses of gRPC and of HTTP.
     pub fn addresses(&self) -> io::Result<(SocketAddr, SocketAddr)> {
         Ok((self.grpc.local_addr()?, self.http.local_addr()?))
     }
@@ -92,10 +88,8 @@ impl Server {
     pub async fn run(self, service: &Service, shutdown: impl Future<Output = ()>) -> Result<(), ServeError> {
         let (grpc, health) = grpc::router(service, self.services).await.map_err(io::Error::other)?;
         let http = http::router(service).merge(self.routes);
-        let (config, controls) = (
-            self.tls.as_ref().map(|(_, config)| config.clone()),
-            [(); 2].map(|()| axum_server::Handle::new()),
-        );
+        let config = self.tls.as_ref().map(|(_, config)| config.clone());
+        let controls = [axum_server::Handle::new(), axum_server::Handle::new()];
         let servers = async {
             tokio::try_join!(
                 serve(self.grpc, config.clone(), grpc, controls[0].clone()),

@@ -1,9 +1,12 @@
 //! The figures of docs/benchmarks.md: `cargo bench --bench measure -- NAME [ARGUMENT]`.
 
+#[path = "../../tests/cluster/agent.rs"]
+mod agent;
 mod backtest;
 #[path = "../../tests/common/mod.rs"]
 mod common;
 mod control;
+mod incident;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/cluster/lab.rs"]
 mod lab;
@@ -12,6 +15,7 @@ mod objects;
 mod predict;
 mod raise;
 mod scale;
+mod store;
 mod tenants;
 
 use std::path::PathBuf;
@@ -38,9 +42,8 @@ fn memory(process: u32, field: &str) -> f64 {
 
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    let (file, share) = (words.get(1).map(|file| common::root().join(PathBuf::from(file))), || {
-        words.get(1).map(|it| it.parse().unwrap())
-    });
+    let file = words.get(1).map(|file| common::root().join(PathBuf::from(file)));
+    let share = || words.get(1).map(|it| it.parse().unwrap());
     match words.first().map_or("", String::as_str) {
         "backtest" => backtest::run(file),
         "learner" => learner::run(file),
@@ -51,8 +54,11 @@ fn main() {
         "reaction" => control::reaction(),
         "index" => scale::index(share()),
         "cluster" => scale::cluster(share().unwrap_or(0.1)),
+        "incident" => incident::run(share().unwrap_or(1.0)),
+        "store" => store::run(file),
         _ => println!(
-            "name one: backtest [FILE], learner [FILE], predict, follower, admission, raise, reaction, index, cluster [SHARE]"
+            "name one: backtest [FILE], learner [FILE], predict, follower, admission, raise, reaction, index, cluster [SHARE], \
+             incident [SHARE], store [FOLDER]"
         ),
     }
 }

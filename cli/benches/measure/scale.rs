@@ -75,8 +75,10 @@ fn create(cluster: &Cluster, count: usize, make: impl Fn(usize) -> Value + Sync)
     std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(work))));
 }
 
-pub fn cluster(share: f64) {
-    let ([nodes, namespaces, pods], plane) = (counts(share), ControlPlane::start_bare().unwrap());
+/// An API server that holds a share of the largest cluster.
+pub fn filled_plane(share: f64) -> ControlPlane {
+    let [nodes, namespaces, pods] = counts(share);
+    let plane = ControlPlane::start_bare().unwrap();
     plane.install_crds(&stdout(&mut tidemark(["crds"])));
     let made = timed(|| {
         create(&plane, nodes, objects::node);
@@ -85,7 +87,12 @@ pub fn cluster(share: f64) {
         create(&plane, pods, |number| objects::pod(number, nodes));
     });
     println!("{nodes} nodes, {namespaces} namespaces and {pods} Pods made in {made:.0} s");
+    plane
+}
 
+pub fn cluster(share: f64) {
+    let [_, namespaces, _] = counts(share);
+    let plane = filled_plane(share);
     let mut operator = None;
     println!("ready after {:.1} s", timed(|| operator = Some(Operator::start(BINARY, &plane, &[]))));
     let operator = operator.unwrap();

@@ -17,7 +17,7 @@ pub fn name(number: usize) -> String {
     format!("team-{number}")
 }
 
-fn sample(number: usize, age: i64) -> Sample {
+pub fn sample(number: usize, age: i64) -> Sample {
     let reading = Rhythm::ALL[number % 5].reading(number as u64, age);
     Sample { namespace: name(number).into(), unix_millis: (START + age).unix_millis(), reading }
 }

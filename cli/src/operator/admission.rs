@@ -13,6 +13,7 @@ use tidemark_arbiter_webhook::{
 };
 use tidemark_controller::Operator;
 use tidemark_controller::alerts::{AlertSender, AlertsConfig};
+use tidemark_plumbing::connections;
 use tidemark_plumbing::supervisor::while_waiting;
 
 use crate::args::duration;
@@ -102,9 +103,10 @@ impl Args {
             let listener = tokio::net::TcpListener::bind(address)
                 .await
                 .with_context(|| format!("cannot listen for the scheduler on {address}"))?;
-            let serving = axum::serve(listener, extender::router(&for_webhooks));
+            let routes = extender::router(&for_webhooks).into_make_service();
+            let serving = connections::server(listener.into_std()?)?.serve(routes);
             operator.spawn("extender", async {
-                while_waiting(serving.into_future())
+                while_waiting(serving)
                     .await
                     .unwrap_or_else(|error| tracing::error!(%error, "serving the scheduler"))
             });

@@ -9,10 +9,10 @@ use tidemark_testkit::{Prometheus, Seed};
 use crate::common::{BINARY, assert_has, metric, stdout, tidemark};
 use crate::lab::*;
 
-/// Three days, and the next half hour, of a Pod that uses one core and declares four.
+/// Three days, and the next four hours, of a Pod that uses one core and declares four.
 pub fn history() -> Seed {
     let (now, mut seed) = (tidemark_cluster::now(), Seed::default());
-    let times = || (now - 3 * 86_400..now + 1800).step_by(60);
+    let times = || (now - 3 * 86_400..now + 4 * 3600).step_by(60);
     let labels = r#"namespace="shop",pod="app",container="app""#;
     seed.series(
         &format!("container_cpu_usage_seconds_total{{{labels}}}"),

@@ -1,6 +1,7 @@
 //! The operator on a real control plane, and under `kubelets` on real nodes.
 
 mod access;
+mod agent;
 mod alone;
 mod arbiter;
 mod certificates;
@@ -16,4 +17,5 @@ mod oversell;
 mod quotas;
 mod raising;
 mod simulation;
+mod supervision;
 mod upgrade;

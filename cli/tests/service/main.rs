@@ -1,6 +1,7 @@
 //! `tidemark serve`, through its ports.
 
 mod api;
+mod clients;
 #[path = "../common/mod.rs"]
 mod common;
 mod golden;
@@ -8,3 +9,4 @@ mod guards;
 mod manual;
 mod pages;
 mod store;
+mod wrong_samples;

@@ -143,3 +143,29 @@ fn a_full_disk_leaves_the_service_answering_and_saving_resumes_with_room() {
     until("a checkpoint", || learn("tidemark_checkpoint_timestamp_seconds"), |at| *at > now);
     service.stop();
 }
+
+#[test]
+fn a_service_starts_on_a_full_disk_with_its_model_and_a_backup_says_what_it_lacks() {
+    if !may_unshare() {
+        return tidemark_e2e::skip("it needs `unshare --map-root-user --mount`").unwrap_or_default();
+    }
+    let scratch = Scratch::default();
+    let [saved, volume, backup] = ["saved", "volume", "backup"].map(|name| scratch.path().join(name));
+    let service = Service::start(&["demo", "--data", saved.to_str().unwrap()]);
+    let before = answers(&service);
+    service.stop();
+
+    let script = r#"mkdir "$1" && mount -t tmpfs -o size=32m tmpfs "$1" && cp -a "$2/." "$1"
+        cat /dev/zero >"$1/filler"; exec "$0" serve --data "$1" "${@:3}""#;
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--mount", "bash", "-c", script, BINARY]).arg(&volume).arg(&saved);
+    let service = Service::spawn(command).ready();
+    assert_eq!(service.get("/readyz").0, 200);
+    assert_eq!(answers(&service), before);
+
+    for _ in 0..3 {
+        service.post("/v1/observe", &sample(newest(&service) + 1));
+    }
+    let (code, text) = said(service.client(&["store", "backup"]).arg(&backup).output().unwrap());
+    assert!(code == 0 && text.contains("the backup lacks"), "{text}");
+}

@@ -16,7 +16,7 @@ pub async fn run(
     state: &StateHandle,
     listener: TcpListener,
     credentials: ReplicaCredentials,
-) -> Result<(), tonic::transport::Error> {
+) -> std::io::Result<()> {
     tokio::select! {
         served = leader::serve(state.clone(), listener, &credentials) => served,
         never = follower::run(state, &credentials) => match never {},

@@ -9,7 +9,6 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tidemark_e2e::{ControlPlane, Operator, Scratch, free_port, path, until};
 use tidemark_features::GIB;
-use tidemark_proto::agent::agent_service_client::AgentServiceClient;
 use tidemark_proto::agent::{ContainerReport, NodeReport, PodReport};
 use tidemark_testkit::{Prometheus, Seed};
 
@@ -201,15 +200,6 @@ impl UpgradeLab {
         std::thread::sleep(Duration::from_secs(2));
     }
 
-    #[tokio::main(flavor = "current_thread")]
-    async fn send_report(&self, replica: &Operator, report: NodeReport) {
-        let channel = tonic::transport::Channel::from_shared(format!("http://{}", replica.grpc)).unwrap();
-        let mut request = tonic::Request::new(futures::stream::iter([report]));
-        request.metadata_mut().insert("authorization", format!("Bearer {}", self.token).parse().unwrap());
-        let answers = AgentServiceClient::new(channel.connect().await.unwrap()).report(request).await;
-        answers.unwrap().into_inner().message().await.unwrap();
-    }
-
     /// Reports both nodes as their agents would, with each Pod of `batch` using so many bytes.
     fn report_as_agents(&self, replica: &Operator, bytes_each: f64) {
         let pods = self.team("batch").pods();
@@ -231,16 +221,14 @@ impl UpgradeLab {
                 })
                 .collect();
             let memory_bytes = GIB + bytes_each * reports.len() as f64;
-            self.send_report(
-                replica,
-                NodeReport {
-                    node: node.into(),
-                    cpu_cores: 1.0,
-                    memory_bytes,
-                    pods: reports,
-                    ..Default::default()
-                },
-            );
+            let report = NodeReport {
+                node: node.into(),
+                cpu_cores: 1.0,
+                memory_bytes,
+                pods: reports,
+                ..Default::default()
+            };
+            crate::agent::report(&replica.grpc, &self.token, vec![report]).unwrap();
         }
     }
 

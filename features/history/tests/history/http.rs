@@ -67,3 +67,15 @@ async fn a_server_that_stays_overloaded_is_asked_only_a_few_times() {
     assert!(error.message.contains("timed out"), "{error}");
     assert_eq!(requests.lock().unwrap().len(), 9);
 }
+
+#[tokio::test]
+async fn a_point_outside_the_range_that_was_asked_for_is_dropped() {
+    const START: i64 = 1_769_871_600;
+    let values = format!(r#"[[{},"1"],[{},"9"]]"#, START + 600, START + 400 * 86_400);
+    let series = format!(r#"{{"metric":{{"namespace":"shop"}},"values":{values}}}"#);
+    let answer = format!(r#"{{"status":"success","data":{{"resultType":"matrix","result":[{series}]}}}}"#);
+    let (config, _) = serve("200 OK", &answer).await;
+    let history = Client::new(config).unwrap().piece_of_history(START, START + 3600).await.unwrap();
+    let times: Vec<i64> = history.rows().map(|row| row.slot.unix_seconds()).collect();
+    assert!(times.len() == 1 && times[0] <= START + 600, "{times:?}");
+}

@@ -73,7 +73,7 @@ async fn subject(client: &Client, namespace: &str) -> anyhow::Result<User> {
 
 pub async fn check(client: &Client, index: &Index, namespace: &str) -> anyhow::Result<Finding> {
     let user = Arc::new(subject(client, namespace).await?);
-    let reviewer = Reviewer::new(client.clone(), Duration::ZERO);
+    let reviewer = Reviewer::new(client.clone(), Duration::ZERO, Duration::ZERO);
     let mut lacking = Vec::new();
     for (group, resources, verbs, own) in NEEDED {
         for (resource, verb) in

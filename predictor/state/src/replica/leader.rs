@@ -1,13 +1,16 @@
 //! The leader's side.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidemark_plumbing::connections::Connections;
 use tidemark_proto::replica::Envelope;
 use tidemark_proto::replica::replica_service_server::{ReplicaService, ReplicaServiceServer};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
+use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
@@ -122,11 +125,15 @@ pub async fn serve(
     state: StateHandle,
     listener: TcpListener,
     credentials: &ReplicaCredentials,
-) -> Result<(), tonic::transport::Error> {
+) -> io::Result<()> {
+    let connections = Connections::within_descriptor_limit()?;
+    let incoming = TcpIncoming::from(listener).map(move |stream| connections.admit(stream?));
     Server::builder()
-        .tls_config(credentials.server_tls())?
+        .tls_config(credentials.server_tls())
+        .map_err(io::Error::other)?
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .add_service(ReplicaServiceServer::new(LeaderService(state)).max_decoding_message_size(usize::MAX))
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))
+        .serve_with_incoming(incoming)
         .await
+        .map_err(io::Error::other)
 }
