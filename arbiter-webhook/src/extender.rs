@@ -49,8 +49,8 @@ impl Extender {
         let index = self.context.index.read();
         let guest = !is_fixture(&index, call.pod.metadata.namespace.as_deref().unwrap_or_default(), &pod);
         let objects = call.nodes.iter().flat_map(|list| &list.items).map(name);
-        let (names, now) =
-            (call.node_names.iter().flatten().map(String::as_str).chain(objects), tidemark_cluster::now());
+        let names = call.node_names.iter().flatten().map(String::as_str).chain(objects);
+        let now = tidemark_cluster::now();
         let candidates =
             names.map(|name| (name.to_owned(), steered(&heats, &index, name, now).filter(|_| guest)));
         (steering::expected(load(pod.shape.admitted)), candidates.collect())
@@ -69,8 +69,12 @@ async fn filter(State(extender): State<Arc<Extender>>, Json(mut call): Json<Call
     let closed = candidates.iter().zip(&doors).filter(|(_, door)| door.close);
     let failed: BTreeMap<&str, &str> =
         closed.map(|((name, _), _)| (name.as_str(), "Tidemark: the node is critical")).collect();
-    call.node_names.iter_mut().for_each(|names| names.retain(|name| !failed.contains_key(name.as_str())));
-    call.nodes.iter_mut().for_each(|list| list.items.retain(|node| !failed.contains_key(name(node))));
+    if let Some(names) = &mut call.node_names {
+        names.retain(|name| !failed.contains_key(name.as_str()));
+    }
+    if let Some(list) = &mut call.nodes {
+        list.items.retain(|node| !failed.contains_key(name(node)));
+    }
     let nodes = call.nodes.map(|list| json!({"items": list.items}));
     Json(json!({"NodeNames": call.node_names, "Nodes": nodes, "FailedAndUnresolvableNodes": failed}))
 }

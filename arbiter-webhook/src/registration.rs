@@ -84,10 +84,13 @@ impl Registrar {
     }
 
     pub async fn run(mut self, leads: impl Fn() -> bool) {
-        let (mut seen, mut last_round, mut complaint) = (None, Instant::now(), None);
+        let mut seen = None;
+        let mut last_round = Instant::now();
+        let mut complaint = None;
         loop {
             rest(GLANCE).await;
-            let (leading, interests) = (leads(), self.interests());
+            let leading = leads();
+            let interests = self.interests();
             let now = Some((leading, interests));
             // The last round is at least one sleep old, so the API server has seen what it wrote.
             let guards_quotas =
@@ -188,7 +191,9 @@ impl Registrar {
     fn bundle(&self, candidates: &[Candidate], before: &[Certificate], now: i64) -> String {
         let mut roots: Vec<&Certificate> = Vec::new();
         for root in candidates.iter().rev().flat_map(|candidate| &candidate.roots) {
-            roots.extend((!roots.contains(&root)).then_some(root));
+            if !roots.contains(&root) {
+                roots.push(root);
+            }
         }
         if self.options.certificates.is_some() {
             let former = before.iter().filter(|root| !roots.contains(root) && tls::expiry(root) > Some(now));

@@ -137,9 +137,10 @@ impl Changes {
         let annotations = patched["metadata"]["annotations"].as_object().into_iter().flatten();
         let size: usize =
             annotations.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
-        match size <= MAX_ANNOTATION_BYTES || self.is_empty() {
-            true => Ok(patched),
-            false => Err(AdmissionError("the object has no room for another annotation".into())),
+        if size <= MAX_ANNOTATION_BYTES || self.is_empty() {
+            Ok(patched)
+        } else {
+            Err(AdmissionError("the object has no room for another annotation".into()))
         }
     }
 }

@@ -1,9 +1,7 @@
 //! Serves hooks over TLS. Whatever goes wrong inside one, the answer is to admit the object unchanged.
 
 use std::panic::AssertUnwindSafe;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use axum::body::Bytes;
@@ -23,30 +21,13 @@ use tokio::task::JoinSet;
 use crate::registration::Registrar;
 use crate::review::{AdmissionError, Answer, Request, Review};
 use crate::tls::Presented;
-use crate::{Endpoint, Hook, Metrics};
+use crate::{Hook, Metrics, Options};
 
 /// An update holds the object twice, and the API server takes 3 MiB for each.
 const MAX_BODY_BYTES: usize = 8 << 20;
 /// Under the API server's timeout, so that a slow call ends as a counted doubt.
 const DEADLINE: Duration = Duration::from_millis(2500);
 const OUTCOMES: [&str; 4] = ["allowed", "patched", "denied", "doubt"];
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub endpoint: Endpoint,
-    /// By default the URL's host and port, or for a Service port 9443.
-    pub listen: Option<String>,
-    /// Tidemark's own, which holds the CA's Secret and is never sent to a webhook.
-    pub namespace: String,
-    /// A folder with `tls.crt`, `tls.key` and `ca.crt`. Without it, Tidemark makes its own CA.
-    pub certificates: Option<PathBuf>,
-    pub ca_lifetime: Duration,
-    /// Ends each hook's path, and is the same on every replica. Anyone can reach the port, and a review
-    /// names its own user, so only who can read the registration may call.
-    pub token: String,
-    /// The server keeps this true while the webhooks on quotas and their Pods are registered.
-    pub quota_hooks_registered: Arc<AtomicBool>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -95,3 +95,45 @@ groups:
     annotations:
       summary: "No replica leads, so no quota follows demand and no node is guarded."
       runbook_url: docs/runbooks.md#tidemarknoleader
+  - alert: TidemarkTaskStalled
+    expr: min by (task) (tidemark_task_up) == 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: "The task {{ $labels.task }} has stopped making progress."
+      runbook_url: docs/runbooks.md#tidemarktaskstalled
+  - alert: TidemarkIndexBehind
+    expr: min(tidemark_index_synced) == 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: "A replica's view of the cluster is not live, so it cannot write."
+      runbook_url: docs/runbooks.md#tidemarkindexbehind
+  - alert: TidemarkReplicaNotReady
+    expr: min(tidemark_ready) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "A replica runs, but is not ready."
+      runbook_url: docs/runbooks.md#tidemarkreplicanotready
+  - alert: TidemarkUndecodableObject
+    expr: max(tidemark_undecodable_objects) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "An object cannot be decoded, and is skipped."
+      runbook_url: docs/runbooks.md#tidemarkundecodableobject
+  - alert: TidemarkStoreFailing
+    expr: sum(increase(tidemark_store_failures_total[5m])) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "The store cannot be written, so a restart of all replicas would lose what is new."
+      runbook_url: docs/runbooks.md#tidemarkstorefailing
+  - alert: TidemarkStoreDamaged
+    expr: max(tidemark_store_damaged) > 0 or max(tidemark_store_unreadable_sections) > 0
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: "A part of the store could not be read."
+      runbook_url: docs/runbooks.md#tidemarkstoredamaged

@@ -195,3 +195,87 @@ tests:
       exp_annotations:
         summary: "No replica leads, so no quota follows demand and no node is guarded."
         runbook_url: docs/runbooks.md#tidemarknoleader
+- name: TidemarkTaskStalled
+  interval: 1m
+  input_series: [{series: 'tidemark_task_up{task="disk"}', values: 1x60 0x13}]
+  alert_rule_test:
+  - {eval_time: 60m, alertname: TidemarkTaskStalled}
+  - eval_time: 69m
+    alertname: TidemarkTaskStalled
+    exp_alerts:
+    - exp_labels: {task: disk, severity: critical}
+      exp_annotations:
+        summary: "The task disk has stopped making progress."
+        runbook_url: docs/runbooks.md#tidemarktaskstalled
+- name: TidemarkIndexBehind
+  interval: 1m
+  input_series: [{series: 'tidemark_index_synced', values: 1x60 0x13}]
+  alert_rule_test:
+  - {eval_time: 60m, alertname: TidemarkIndexBehind}
+  - eval_time: 69m
+    alertname: TidemarkIndexBehind
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations:
+        summary: "A replica's view of the cluster is not live, so it cannot write."
+        runbook_url: docs/runbooks.md#tidemarkindexbehind
+- name: TidemarkReplicaNotReady
+  interval: 1m
+  input_series: [{series: 'tidemark_ready', values: 1x60 0x13}]
+  alert_rule_test:
+  - {eval_time: 60m, alertname: TidemarkReplicaNotReady}
+  - eval_time: 69m
+    alertname: TidemarkReplicaNotReady
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: "A replica runs, but is not ready."
+        runbook_url: docs/runbooks.md#tidemarkreplicanotready
+- name: TidemarkUndecodableObject
+  interval: 1m
+  input_series: [{series: 'tidemark_undecodable_objects', values: 0x60 1x13}]
+  alert_rule_test:
+  - {eval_time: 60m, alertname: TidemarkUndecodableObject}
+  - eval_time: 69m
+    alertname: TidemarkUndecodableObject
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: "An object cannot be decoded, and is skipped."
+        runbook_url: docs/runbooks.md#tidemarkundecodableobject
+- name: TidemarkStoreFailing
+  interval: 1m
+  input_series: [{series: 'tidemark_store_failures_total', values: 0x60 0+6x13}]
+  alert_rule_test:
+  - {eval_time: 60m, alertname: TidemarkStoreFailing}
+  - eval_time: 69m
+    alertname: TidemarkStoreFailing
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: "The store cannot be written, so a restart of all replicas would lose what is new."
+        runbook_url: docs/runbooks.md#tidemarkstorefailing
+- name: TidemarkStoreDamaged
+  interval: 1m
+  input_series: [{series: 'tidemark_store_damaged', values: 0x60 1x13}]
+  alert_rule_test:
+  - {eval_time: 60m, alertname: TidemarkStoreDamaged}
+  - eval_time: 69m
+    alertname: TidemarkStoreDamaged
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: "A part of the store could not be read."
+        runbook_url: docs/runbooks.md#tidemarkstoredamaged
+- name: TidemarkStoreDamaged
+  interval: 1m
+  input_series: [{series: 'tidemark_store_unreadable_sections', values: 0x60 3x13}]
+  alert_rule_test:
+  - {eval_time: 60m, alertname: TidemarkStoreDamaged}
+  - eval_time: 69m
+    alertname: TidemarkStoreDamaged
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: "A part of the store could not be read."
+        runbook_url: docs/runbooks.md#tidemarkstoredamaged

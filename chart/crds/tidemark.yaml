@@ -957,6 +957,11 @@ spec:
                             default: 0.0
                             format: double
                             type: number
+                          roomy:
+                            default: 0.0
+                            description: The quota that would also hold the rest of the burst, if that is like its start.
+                            format: double
+                            type: number
                           smallestPod:
                             default: 0.0
                             format: double

@@ -121,8 +121,13 @@ spec:
         {{- end }}
         {{- if $v.persistence.enabled }}
         - {name: data, mountPath: /var/lib/tidemark}
+        - {name: scratch, mountPath: /tmp}
         {{- end }}
       volumes:
+      {{- if $v.persistence.enabled }}
+      # The store's database cannot be opened on a full volume, so it is then read from a copy here.
+      - {name: scratch, emptyDir: {}}
+      {{- end }}
       {{- range $volume, $secret := $secrets }}
       {{- if $secret }}
       - {name: {{ $volume }}, secret: {secretName: {{ quote $secret }}}}

@@ -55,12 +55,14 @@ impl PastHours {
         peaks: &Ring<P>,
         rises: &Ring<R>,
     ) -> Self {
-        let (day, week) = (hour - 23..=hour - 1, hour - WEEK_HOURS..=hour - 1);
+        let day = hour - 23..=hour - 1;
+        let week = hour - WEEK_HOURS..=hour - 1;
         let [week_p90, week_p99, week_peak] =
             ranked(peaks, week.clone(), |count| [count / 10, count / 100, 0]);
         let [week_rise_p90, week_rise] = ranked(rises, week, |count| [count / 10, 0]);
         let [day_second, day_peak] = ranked(peaks, day.clone(), |_| [1, 0]);
-        let (mut time_of_day, mut days) = (TimeOfDay::default(), 0.0);
+        let mut time_of_day = TimeOfDay::default();
+        let mut days = 0.0;
         for then in (1..=7).map(|days| hour - 24 * days) {
             let Some(peak) = peaks.max(then..=then + 1) else { continue };
             days += 1.0;

@@ -51,14 +51,13 @@ impl Series {
             while self.examples.pop_front_if(|example| example.due <= newest).is_some() {}
         }
         self.windows.push(slot, narrow(value));
-        let (step, slots) = (self.windows.step(), &self.windows.slots);
+        let step = self.windows.step();
+        let slots = &self.windows.slots;
         let due = slot + horizon(step);
         // When samples come closer again, older examples are cut short, so that all fall due in order.
-        self.examples
-            .iter_mut()
-            .rev()
-            .take_while(|example| example.due > due)
-            .for_each(|example| example.due = due);
+        for example in self.examples.iter_mut().rev().take_while(|example| example.due > due) {
+            example.due = due;
+        }
         for example in self.examples.iter_mut().take_while(|example| example.due <= slot) {
             let samples = slots.values(example.slot.0 + 1..=example.due.0);
             let (count, peak) = samples
@@ -110,7 +109,8 @@ mod tests {
 
     /// Pushes value = slot, and returns (slot pushed, slot labelled, label).
     fn labels(slots: impl IntoIterator<Item = i64>) -> Vec<(i64, i64, f32)> {
-        let (mut series, mut labels) = (Series::default(), Vec::new());
+        let mut series = Series::default();
+        let mut labels = Vec::new();
         for slot in slots {
             series.push(
                 Slot(slot),

@@ -70,17 +70,22 @@ impl Default for Features {
 impl Features {
     pub(crate) fn extract(windows: &Windows, context: &Context, resource: Resource) -> Self {
         let slot = windows.newest().unwrap_or_default();
-        let (now, slots) = (slot.0, &windows.slots);
-        let (base, day, week) = (windows.hour_peak(), windows.day_peak(), windows.week_peak());
+        let now = slot.0;
+        let slots = &windows.slots;
+        let base = windows.hour_peak();
+        let day = windows.day_peak();
+        let week = windows.week_peak();
         let scale = day.max(0.05 * week);
         let per_scale = if scale.is_normal() { scale.recip() } else { 0.0 };
         let over_base = |value: f32| (value - base) * per_scale;
         let excess = |peak: Option<f32>| peak.map(|peak| over_base(peak).max(0.0));
         let scaled = |value: f32| Some(value * per_scale);
 
-        let (yesterday, last_week, past) = (now - DAY, slot + -WEEK, &windows.past);
-        let (hour_yesterday, next_yesterday) =
-            (slots.max_of_twelve(yesterday), slots.max_of_twelve(yesterday + HOUR));
+        let yesterday = now - DAY;
+        let last_week = slot + -WEEK;
+        let past = &windows.past;
+        let hour_yesterday = slots.max_of_twelve(yesterday);
+        let next_yesterday = slots.max_of_twelve(yesterday + HOUR);
         let around_yesterday = [hour_yesterday, next_yesterday, slots.max_of_twelve(yesterday + 2 * HOUR)];
         // Features without a unit of their own matter as much as the series moves at all.
         let swing = 0.3 * windows.day_rise() * per_scale;

@@ -17,7 +17,8 @@ pub struct Moments {
 
 impl Moments {
     fn add(&mut self, value: f32, rate: f32) {
-        let (change, rate) = (f64::from(value) - self.mean, f64::from(rate));
+        let change = f64::from(value) - self.mean;
+        let rate = f64::from(rate);
         self.mean += rate * change;
         self.variance = (1.0 - rate) * (self.variance + rate * change * change);
     }
@@ -64,7 +65,8 @@ impl Windows {
             }
             _ => *self = Self { last: value, ..Self::default() },
         }
-        let (now, hour) = (slot.0, slot.hour());
+        let now = slot.0;
+        let hour = slot.hour();
         if self.newest.is_none_or(|newest| newest.hour() != hour) {
             self.past = PastHours::before(hour, &self.hours, &self.rises);
         }
@@ -213,22 +215,24 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+            #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-        #[test]
-        fn peaks_equal_a_scan_of_everything(
-            samples in prop::collection::vec((prop_oneof![40 => Just(1_i64), 1 => 2_i64..400], 0_f32..1e3), 1..700),
-        ) {
-            let (mut windows, mut seen, mut now) = (Windows::default(), Vec::new(), -500);
-            for (gap, value) in samples {
-                now += gap;
-                windows.push(Slot(now), value);
-                seen.push((now, value));
-                let since = |from: i64| seen.iter().filter(|s| s.0 >= from).map(|s| s.1).fold(0.0, f32::max);
-                prop_assert_eq!(windows.hour_peak(), since(now - HOUR + 1));
-                                prop_assert_eq!(windows.day_peak(), since(now - DAY + 1));
-                prop_assert_eq!(windows.week_peak(), since(Slot(now).hour() * HOUR - WEEK));
+            #[test]
+            fn peaks_equal_a_scan_of_everything(
+                samples in prop::collection::vec((prop_oneof![40 => Just(1_i64), 1 => 2_i64..400], 0_f32..1e3), 1..700),
+            ) {
+                let mut windows = Windows::default();
+    let mut seen = Vec::new();
+    let mut now = -500;
+                for (gap, value) in samples {
+                    now += gap;
+                    windows.push(Slot(now), value);
+                    seen.push((now, value));
+                    let since = |from: i64| seen.iter().filter(|s| s.0 >= from).map(|s| s.1).fold(0.0, f32::max);
+                    prop_assert_eq!(windows.hour_peak(), since(now - HOUR + 1));
+                                    prop_assert_eq!(windows.day_peak(), since(now - DAY + 1));
+                    prop_assert_eq!(windows.week_peak(), since(Slot(now).hour() * HOUR - WEEK));
+                }
             }
         }
-    }
 }

@@ -102,9 +102,10 @@ impl PodResources {
 
     /// The class of a Pod whose defaults have been applied. A zero counts as left out.
     pub fn qos(&self) -> Qos {
-        let parts: Vec<&Requirements> = match self.has_pod_level() {
-            true => vec![&self.pod_level],
-            false => self.containers.iter().map(|container| &container.resources).collect(),
+        let parts: Vec<&Requirements> = if self.has_pod_level() {
+            vec![&self.pod_level]
+        } else {
+            self.containers.iter().map(|container| &container.resources).collect()
         };
         let positive = |amount: Option<Quantity>| amount.filter(|amount| *amount > Quantity::ZERO);
         let mut pairs = parts.iter().flat_map(|part| {
@@ -134,9 +135,10 @@ impl PodResources {
             }
             let requested = pod.containers.iter().any(|c| c.resources.requests[resource].is_some());
             if pod.pod_level.limits != Stated::default() && pod.pod_level.requests[resource].is_none() {
-                pod.pod_level.requests[resource] = match requested {
-                    true => Some(pod.total(|stated| stated.requests[resource])),
-                    false => pod.pod_level.limits[resource],
+                pod.pod_level.requests[resource] = if requested {
+                    Some(pod.total(|stated| stated.requests[resource]))
+                } else {
+                    pod.pod_level.limits[resource]
                 };
             }
             for Container { resources: own, .. } in &mut pod.containers {
@@ -196,7 +198,8 @@ mod tests {
 
     #[test]
     fn guaranteed_takes_every_container() {
-        let (exact, nothing) = (stated(Some(100), Some(100)), stated(None, None));
+        let exact = stated(Some(100), Some(100));
+        let nothing = stated(None, None);
         let cases = [
             (vec![(App, nothing)], Qos::BestEffort),
             (vec![(App, stated(Some(0), None))], Qos::BestEffort),

@@ -188,10 +188,8 @@ impl ServiceMetrics {
     ) -> Result<T, Status> {
         let start = Instant::now();
         let result = call.await;
-        let (seconds, code) = (
-            start.elapsed().as_secs_f64(),
-            CODES[result.as_ref().map_or_else(Status::code, |_| Code::Ok) as usize],
-        );
+        let seconds = start.elapsed().as_secs_f64();
+        let code = CODES[result.as_ref().map_or_else(Status::code, |_| Code::Ok) as usize];
         self.requests.get_or_create(&[("method", method), ("code", code)]).inc();
         self.durations.get_or_create(&[("method", method)]).observe(seconds);
         tracing::debug!(method, code, seconds, error = result.as_ref().err().map(Status::message), "call");

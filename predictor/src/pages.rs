@@ -135,7 +135,8 @@ fn errors(rows: &[&NamespaceRow], resource: Resource, now: Slot) -> Markup {
 }
 
 fn rankings(rows: &[&NamespaceRow]) -> Markup {
-    let (mut by_risk, mut by_savings) = (rows.to_vec(), rows.to_vec());
+    let mut by_risk = rows.to_vec();
+    let mut by_savings = rows.to_vec();
     by_risk.sort_by_key(|row| Reverse((row.risk(), (row.missed() * 1e6) as u32)));
     by_savings.sort_by_key(|row| Reverse(Resource::ALL.map(|resource| (row.freed(resource) * 1e3) as u64)));
     html! {
@@ -226,7 +227,9 @@ pub fn overview(snapshot: &Snapshot, now: Slot) -> String {
 }
 
 fn resource_section(row: &NamespaceRow, resource: Resource) -> Option<Markup> {
-    let (known, decided, history) = (row.of(resource)?, row.decided[resource].as_ref()?, row.chart(resource));
+    let known = row.of(resource)?;
+    let decided = row.decided[resource].as_ref()?;
+    let history = row.chart(resource);
     let timeline = timeline(history, chart_span(first_hour(history), row.now));
     Some(html! {
         section {

@@ -94,7 +94,7 @@ pub(crate) struct Manifest {
 pub(crate) type Lookup<'a> = &'a dyn Fn(&[u8]) -> io::Result<Option<Vec<u8>>>;
 
 impl Manifest {
-    /// That of the side which `generation` takes.
+    /// The manifest of the side which `generation` takes.
     pub fn find(generation: u64, lookup: Lookup) -> io::Result<Option<Self>> {
         let Some(content) = lookup(&manifest_key(generation))? else { return Ok(None) };
         let bytes = content.try_into().map_err(|_| invalid("a manifest has the wrong length"))?;

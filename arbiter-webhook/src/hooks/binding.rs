@@ -29,8 +29,8 @@ fn objection(index: &Index, request: &Request) -> Option<String> {
     {
         return Some(format!("the node {name} is critical, so it takes no new Pod"));
     }
-    let (ratio, bound) =
-        (index.node_ratio(name, &node.labels, tidemark_cluster::now()), index.bound(name).admitted);
+    let ratio = index.node_ratio(name, &node.labels, tidemark_cluster::now());
+    let bound = index.bound(name).admitted;
     Resource::ALL.into_iter().find_map(|r| {
         let target = inflation::times(r, node.real()[r], ratio[r]);
         let wanted = pod.map_or(Quantity::grain(r), |pod| pod.shape.admitted[r]);

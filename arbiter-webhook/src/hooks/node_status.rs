@@ -29,10 +29,8 @@ impl Hook for NodeStatus {
     }
 
     async fn judge(&self, request: &Request) -> Result<Answer, AdmissionError> {
-        let (old, new) = (
-            Node::from(&typed::<core::Node>(&request.old_object)?),
-            Node::from(&typed::<core::Node>(&request.object)?),
-        );
+        let old = Node::from(&typed::<core::Node>(&request.old_object)?);
+        let new = Node::from(&typed::<core::Node>(&request.object)?);
         if old.newer_format || new.newer_format {
             return Ok(Answer::unchanged());
         }
@@ -41,7 +39,8 @@ impl Hook for NodeStatus {
             let index = self.0.index.read();
             (index.node_ratio(name, &new.labels, tidemark_cluster::now()), index.bound(name).admitted)
         };
-        let (mut changes, mut records) = (Changes::default(), Inflation::default());
+        let mut changes = Changes::default();
+        let mut records = Inflation::default();
         for r in Resource::ALL {
             let update = AllocatableUpdate {
                 allocatable: new.allocatable[r],

@@ -53,7 +53,8 @@ impl Hook for Pinned {
             steered.gauge
         );
         if !request.dry_run {
-            let (meta, namespace) = (&object.metadata, request.namespace.as_str());
+            let meta = &object.metadata;
+            let namespace = request.namespace.as_str();
             let subject = match meta.owner_references.iter().flatten().next() {
                 Some(owner) => {
                     Subject::named(&owner.api_version, &owner.kind, namespace, &owner.name, &owner.uid)

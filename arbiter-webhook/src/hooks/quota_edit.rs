@@ -43,7 +43,8 @@ pub fn read(old: Option<&Quota>, new: Option<&Quota>, managed: &Managed) -> Edit
 
 /// Sets a resource back to `kept`, in the spelling that the quota had.
 pub fn roll_back(changes: &mut Changes, request: &Request, resource: Resource, kept: Quantity) {
-    let (keys, old) = (request_keys(resource), &request.old_object["spec"]["hard"]);
+    let keys = request_keys(resource);
+    let old = &request.old_object["spec"]["hard"];
     let had_none = keys.iter().all(|key| old.get(key).is_none());
     for key in keys {
         let value =

@@ -197,7 +197,8 @@ impl Quotas {
             kept.inspect(|kept| quota_edit::roll_back(&mut changes, request, resource, *kept));
         }
         if decision.holds.iter().any(|(_, hold)| hold.is_some()) {
-            let (signer, now) = (&self.context.signer, jiff::Timestamp::now().as_millisecond());
+            let signer = &self.context.signer;
+            let now = jiff::Timestamp::now().as_millisecond();
             let last = old.and_then(|old| Override::verified(old.annotations.get(OVERRIDE)?, signer, uid));
             // Another replica's clock may be ahead, and the controller takes only what is newer.
             let issued = last.as_ref().map_or(now, |last| now.max(last.issued + 1));
@@ -235,8 +236,8 @@ impl Hook for Quotas {
             let managed =
                 Managed::of(&index, &request.namespace).filter(|it| object["metadata"]["name"] == it.name)?;
             let namespace = index.namespace(&request.namespace)?;
-            let (meta, status) =
-                (namespace.meta.as_ref().filter(|meta| !meta.terminating)?, namespace.decided()?);
+            let meta = namespace.meta.as_ref().filter(|meta| !meta.terminating)?;
+            let status = namespace.decided()?;
             let wanted = Stated::from_fn(|r| {
                 Some(status.of(r).want.as_deref()?.parse::<Quantity>().ok()?.min(managed.quota[r]?))
             });
@@ -246,7 +247,8 @@ impl Hook for Quotas {
         let Some((bounds, managed, uid)) = found().filter(|_| !exempt) else {
             return Ok(Answer::unchanged());
         };
-        let (old, new) = (quota_edit::quota(&request.old_object)?, quota_edit::quota(&request.object)?);
+        let old = quota_edit::quota(&request.old_object)?;
+        let new = quota_edit::quota(&request.object)?;
         let edit = quota_edit::read(old.as_ref(), new.as_ref(), &managed);
         if !edit.is_managed() {
             return Ok(Answer::unchanged());

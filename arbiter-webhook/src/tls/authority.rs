@@ -48,7 +48,8 @@ fn params(
 
 impl SelfMade {
     pub fn new(client: Client, namespace: &str, host: String, lifetime: Duration) -> Self {
-        let (secrets, lifetime) = (Api::namespaced(client, namespace), lifetime.as_secs() as i64);
+        let secrets = Api::namespaced(client, namespace);
+        let lifetime = lifetime.as_secs() as i64;
         Self { secrets, host, lifetime, known: Data::new(), signed: Vec::new() }
     }
 
@@ -81,7 +82,8 @@ impl SelfMade {
 
     /// Leaves out what has expired or is damaged.
     fn usable(&self, data: &Data, now: i64) -> (Data, Vec<Candidate>) {
-        let (mut kept, mut signed) = (Data::new(), Vec::new());
+        let mut kept = Data::new();
+        let mut signed = Vec::new();
         for (name, certificate) in data {
             let key = name.strip_suffix(".crt").and_then(|stem| data.get_key_value(&format!("{stem}.key")));
             let Some((key_name, key)) = key else { continue };
@@ -107,7 +109,8 @@ impl SelfMade {
         if let Some(signed) = self.signed.iter().find(|signed| signed.roots == roots) {
             return Some(signed.clone());
         }
-        let (root, key) = (roots.first()?, KeyPair::from_pem(std::str::from_utf8(key).ok()?).ok()?);
+        let root = roots.first()?;
+        let key = KeyPair::from_pem(std::str::from_utf8(key).ok()?).ok()?;
         let public =
             x509_parser::parse_x509_certificate(root).ok()?.1.public_key().subject_public_key.data.to_vec();
         let issuer = (public == key.public_key_raw()).then(|| Issuer::from_ca_cert_der(root, key).ok())??;

@@ -49,7 +49,8 @@ impl Access for ClusterAccess {
 
     async fn authorize(&self, caller: &Caller, right: Right<'_>) -> Result<(), Status> {
         let user = caller.identity.clone().downcast::<User>();
-        let (user, rule) = (user.map_err(|_| Status::internal("a caller from elsewhere"))?, rule(right));
+        let user = user.map_err(|_| Status::internal("a caller from elsewhere"))?;
+        let rule = rule(right);
         if self.0.allows(&user, &rule).await.map_err(unavailable)? {
             return Ok(());
         }

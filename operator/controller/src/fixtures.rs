@@ -65,8 +65,8 @@ impl<'a> Web<'a> {
         let metadata = json!({"namespace": self.namespace, "name": "web"});
         index.apply(&object::<apps::Deployment>(json!({"metadata": metadata, "spec": spec})), NOW);
         let conditions = Vec::from_iter(self.refused.then(|| json!({"message": refusal("requests.cpu")})));
-        let (metadata, status) =
-            (owned("web-1".into(), "Deployment", "web"), json!({"conditions": conditions}));
+        let metadata = owned("web-1".into(), "Deployment", "web");
+        let status = json!({"conditions": conditions});
         index.apply(
             &object::<apps::ReplicaSet>(json!({"metadata": metadata, "spec": spec, "status": status})),
             NOW,

@@ -59,7 +59,8 @@ impl ReplicaSecret {
     /// Makes the Secret, and outside a cluster the namespace, if they are not there yet.
     pub async fn load(client: &Client, namespace: &str) -> Result<Self, StartError> {
         let failed = |error| StartError(format!("the Secret {namespace}/{REPLICAS}: {}", describe(&error)));
-        let (secrets, post) = (Api::<Secret>::namespaced(client.clone(), namespace), PostParams::default());
+        let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
+        let post = PostParams::default();
         let mut made_namespace = false;
         let secret = loop {
             if let Some(secret) = secrets.get_opt(REPLICAS).await.map_err(failed)? {
@@ -97,7 +98,8 @@ impl ReplicaSecret {
 
 /// Tells the state whether it leads, or whom to follow.
 pub(crate) async fn pass_on_role(context: Context) {
-    let (mut leadership, mut last) = (context.leadership.clone(), None);
+    let mut leadership = context.leadership.clone();
+    let mut last = None;
     loop {
         let role = match leadership.role() {
             Role::Leader { .. } => ReplicaRole::Leader,
@@ -150,8 +152,9 @@ async fn annotate(context: &Context, annotations: BTreeMap<String, Value>) -> ku
 /// Shows the others that this replica is there, and divides the rate limit among those that are.
 pub(crate) async fn count(context: Context) {
     let leases = Api::<Lease>::namespaced(context.client.clone(), &context.settings.namespace);
-    let (patience, mut presences, mut silent) =
-        (context.settings.lease_duration, Presences::default(), Vec::new());
+    let patience = context.settings.lease_duration;
+    let mut presences = Presences::default();
+    let mut silent = Vec::new();
     for beat in 0_u64.. {
         let mut annotations: BTreeMap<_, _> = silent.drain(..).map(|key| (key, Value::Null)).collect();
         annotations.insert(format!("{PRESENCE}{}", context.identity), beat.to_string().into());
@@ -194,7 +197,8 @@ mod tests {
 
     #[test]
     fn a_replica_counts_until_it_has_been_silent_for_long() {
-        let (start, mut presences) = (Instant::now(), Presences::default());
+        let start = Instant::now();
+        let mut presences = Presences::default();
         let counts = [0, 15, 16].map(|second| {
             let beats = [("replica.tidemark.io/a", second), ("replica.tidemark.io/b", 7), ("other", second)];
             let annotations = beats.iter().map(|(key, beat)| (key.to_string(), beat.to_string())).collect();

@@ -105,7 +105,8 @@ impl Engine {
         if self.tenants.contains_key(name) {
             return Ok(None);
         }
-        let (limit, now) = (self.shared.settings.max_namespaces, self.shared.now.unwrap_or_default());
+        let limit = self.shared.settings.max_namespaces;
+        let now = self.shared.now.unwrap_or_default();
         let mut forgotten = None;
         if self.tenants.len() >= limit {
             let silent =

@@ -206,7 +206,9 @@ impl Registry {
                     )));
                 }
                 self.push(id, spec, Role::Shadow);
-                self.infos.iter_mut().for_each(|info| info.tally = PerResource::default());
+                for info in &mut self.infos {
+                    info.tally = PerResource::default();
+                }
                 self.compared_since = now;
             }
             Change::Canary { id, share } => {

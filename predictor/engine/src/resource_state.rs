@@ -270,9 +270,10 @@ impl ResourceState {
             let bounds = index.map_or_else(|| self.fallback(), |index| self.bounds(index));
             let inputs = self.quota_inputs(slot, index.unwrap_or(routed), bounds);
             // A model that does not answer for this namespace shows what it would do from here on.
-            let quota = match index == Some(routed) {
-                true => decided,
-                false => quota::decide(resource, &inputs, &mut self.quota_state.clone(), slot.unix_seconds()),
+            let quota = if index == Some(routed) {
+                decided
+            } else {
+                quota::decide(resource, &inputs, &mut self.quota_state.clone(), slot.unix_seconds())
             };
             let mut day = inputs;
             let week_peak = f64::from(self.demand.windows().week_peak());

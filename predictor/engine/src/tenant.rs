@@ -69,7 +69,8 @@ impl Tenant {
     }
 
     fn decide(&mut self, shared: &SharedModels, slot: Slot, updated: PerResource<SeriesUpdated>) {
-        let (routed, caps) = (shared.registry.route(&self.name), self.caps.unwrap_or(shared.settings.caps));
+        let routed = shared.registry.route(&self.name);
+        let caps = self.caps.unwrap_or(shared.settings.caps);
         for resource in Resource::ALL {
             self.resources[resource].decide(
                 resource,
@@ -142,7 +143,8 @@ impl Tenant {
             copy.decide(shared, open.slot, updated);
             return copy.forecast(shared);
         }
-        let (routed, caps) = (shared.registry.route(&self.name), self.caps.unwrap_or(shared.settings.caps));
+        let routed = shared.registry.route(&self.name);
+        let caps = self.caps.unwrap_or(shared.settings.caps);
         Some(NamespaceForecast {
             name: self.name.clone(),
             uid: self.uid.clone(),

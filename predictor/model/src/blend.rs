@@ -72,7 +72,9 @@ impl Blend {
     pub fn mix(&self, learned: [f32; WIDTH], tail: f32) -> [f32; WIDTH] {
         let mut weights = learned.map(|weight| weight * self.shares[0]);
         for (terms, share) in TERMS.iter().zip(&self.shares[1..]) {
-            terms.iter().for_each(|(at, weight)| weights[*at] += tail * share * weight);
+            for (at, weight) in terms.iter() {
+                weights[*at] += tail * share * weight;
+            }
         }
         weights
     }

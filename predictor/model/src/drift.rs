@@ -88,7 +88,8 @@ mod tests {
 
     #[test]
     fn only_the_feature_that_changed_drifts_and_only_the_lost_one_is_null() {
-        let (mut drift, mut random) = (Drift::default(), fastrand::Rng::with_seed(1));
+        let mut drift = Drift::default();
+        let mut random = fastrand::Rng::with_seed(1);
         for slot in 0..WEEK + 2 * DAY {
             let mut features =
                 Features { values: [0; WIDTH].map(|_| random.f32() * 0.1), ..Features::default() };

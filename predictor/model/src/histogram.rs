@@ -36,7 +36,9 @@ impl Percentile {
         if age > 16.0 {
             let shrink = (-age).exp2();
             let sums = [&mut self.total, &mut self.below, &mut self.zeros];
-            self.buckets.iter_mut().chain(sums).for_each(|weight| *weight *= shrink);
+            for weight in self.buckets.iter_mut().chain(sums) {
+                *weight *= shrink;
+            }
             (self.epoch, age) = (slot, 0.0);
         }
         let weight = age.exp2();
@@ -84,8 +86,9 @@ mod tests {
 
     #[test]
     fn the_percentile_is_within_a_bucket_of_a_sorted_list_s() {
-        let (mut random, mut histogram, mut seen) =
-            (fastrand::Rng::with_seed(1), Percentile::default(), vec![]);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut histogram = Percentile::default();
+        let mut seen = vec![];
         for slot in 0..3000 {
             let value = (random.f64() * 9.0 - 3.0 * f64::from(slot % 700 / 350)).exp().floor();
             histogram.add(Slot(slot.into()), value, 200);
@@ -96,7 +99,8 @@ mod tests {
                 left -= s.1;
                 left <= 0.0
             });
-            let (exact, got) = (exact.unwrap().0, histogram.at(0.9));
+            let exact = exact.unwrap().0;
+            let got = histogram.at(0.9);
             assert!(got >= exact && got <= exact * 1.0501, "slot {slot}: {got} for {exact}");
         }
     }

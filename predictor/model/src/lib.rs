@@ -184,7 +184,8 @@ impl Model {
             let Some(bound) = track.scorecard.issued(example.slot) else { continue };
             if example.covered >= tidemark_features::DAY {
                 track.scorecard.settle(example, bound);
-                let (peak, scale) = (example.peak.into(), example.features.scale.into());
+                let peak = example.peak.into();
+                let scale = example.features.scale.into();
                 scored(Outcome { bound: bound.into(), peak, scale });
             }
             if let Model::Sgd(sgd) = self {
@@ -198,7 +199,8 @@ impl Model {
 
     /// Forecasts from the series' newest slot. `None` if it has none.
     pub fn predict(&self, track: &mut Track, series: &Series) -> Option<Bounds> {
-        let (windows, features) = (series.windows(), series.features()?);
+        let windows = series.windows();
+        let features = series.features()?;
         let same = |bound: f64| Bounds { hour: bound, day: bound };
         let bounds = match self {
             Model::Sgd(sgd) => sgd.predict(track.sgd.get_or_insert_default(), windows, features),

@@ -16,7 +16,9 @@ fn of_samples<'a>(
     let histogram = state.get_or_insert_default();
     match (histogram.newest, windows.newest()) {
         (None, _) => {
-            windows.last_day().for_each(|(slot, value)| histogram.add(slot, value.into(), half_life))
+            for (slot, value) in windows.last_day() {
+                histogram.add(slot, value.into(), half_life);
+            }
         }
         (Some(added), Some(now)) if now > added => histogram.add(now, windows.last().into(), half_life),
         _ => {}
@@ -29,7 +31,8 @@ pub(crate) fn vpa(state: &mut Option<Box<Percentile>>, windows: &Windows, resour
     let percentile = match resource {
         Resource::Cpu => of_samples(state, windows, DAY).at(0.9),
         Resource::Memory => {
-            let (histogram, now) = (state.get_or_insert_default(), windows.newest().unwrap_or_default());
+            let histogram = state.get_or_insert_default();
+            let now = windows.newest().unwrap_or_default();
             let peak = f64::from(windows.day_peak());
             if histogram.newest.is_none_or(|added| now - added >= DAY) {
                 histogram.add(now, peak, DAY);
@@ -79,7 +82,8 @@ mod tests {
             ("floor", 3, 900.0, 7.0),
         ];
         for (case, hour, latency, bound) in cases {
-            let (mut series, mut trends) = (Series::default(), Trends::default());
+            let mut series = Series::default();
+            let mut trends = Trends::default();
             for (slot, latency) in [(hour * HOUR - 1, 100.0), (hour * HOUR, latency)] {
                 let reading = Reading::default().with(Signal::LatencyP95, latency);
                 series.push(Slot(slot), 10.0, &trends.advance(&reading), Resource::Cpu);

@@ -225,8 +225,10 @@ impl Sgd {
             return;
         }
         let target = (example.peak - features.base) / features.scale;
-        let (own, served) = (track.own.weights.dot(features), self.shared.served.dot(features));
-        let (missed, allowed) = (example.peak > issued, 1.0 - self.quantile);
+        let own = track.own.weights.dot(features);
+        let served = self.shared.served.dot(features);
+        let missed = example.peak > issued;
+        let allowed = 1.0 - self.quantile;
         let learned = track.margins.get(example.slot.0).unwrap_or(served + own);
         track.blend.settle(features, learned, target, self.quantile, self.tail);
         track.error +=

@@ -122,8 +122,8 @@ impl Question<'_> {
 
     /// `in_force`: whether a controller's decision, if there is one, speaks for this forecast.
     fn published(&self, resource: Resource, forecast: &ModelForecast, in_force: bool) -> ResourceForecast {
-        let (day, decided) =
-            (self.horizon == Horizon::Day, self.entry.and_then(|entry| entry.decided(resource)));
+        let day = self.horizon == Horizon::Day;
+        let decided = self.entry.and_then(|entry| entry.decided(resource));
         let (quota, reason) = match decided.filter(|_| in_force) {
             _ if day => (forecast.day_want.0, self.own(forecast.day_want.1)),
             Some(decided) => {

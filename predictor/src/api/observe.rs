@@ -22,7 +22,9 @@ const HIGHEST_TIER: u32 = 4;
 fn convert(samples: Vec<v1::Sample>, wall: i64, newest: Option<Slot>) -> Result<(Vec<Sample>, u32), Status> {
     check_count("samples", samples.len(), MAX_SAMPLES)?;
     let ahead = newest.map(Slot::unix_millis).filter(|newest| *newest > wall + MAX_AHEAD_MILLIS);
-    let (latest, mut converted, mut dropped) = (ahead.unwrap_or(wall) + MAX_AHEAD_MILLIS, Vec::new(), 0);
+    let latest = ahead.unwrap_or(wall) + MAX_AHEAD_MILLIS;
+    let mut converted = Vec::new();
+    let mut dropped = 0;
     for (index, sample) in samples.into_iter().enumerate() {
         let invalid = |fault: &str| Status::invalid_argument(format!("samples[{index}].{fault}"));
         check_name(&sample.namespace, || format!("samples[{index}].namespace"))?;
@@ -67,7 +69,8 @@ pub(crate) async fn observe_stream(
 ) -> Result<ObserveResponse, Status> {
     service.authorize(&sender, Right::Observe).await?;
     let mut messages = pin!(messages.take_until(service.stopping.cancelled()));
-    let (mut observed, mut dropped_values) = (Observed::default(), 0_u32);
+    let mut observed = Observed::default();
+    let mut dropped_values = 0_u32;
     while let Some(message) = messages.next().await {
         let (samples, dropped) = convert(message?.samples, wall_millis(), service.state.snapshot().now())?;
         // A stream may outlive its token.

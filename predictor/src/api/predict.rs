@@ -54,7 +54,8 @@ struct CheckedRequest<'a> {
 
 impl<'a> CheckedRequest<'a> {
     fn new(request: &'a PredictRequest) -> Result<Self, Status> {
-        let (horizon, tensor) = (horizon(request.horizon)?, &request.input_tensor);
+        let horizon = horizon(request.horizon)?;
+        let tensor = &request.input_tensor;
         let what_if = (!tensor.is_empty())
             .then(|| tensor::decode(tensor).map(Box::new))
             .transpose()
@@ -80,10 +81,8 @@ fn to_question<'a>(
     valid: &'a CheckedRequest,
 ) -> Result<Question<'a>, Status> {
     let PredictRequest { namespace, model_id, explain, .. } = valid.request;
-    let (asked, entry) = (
-        model_index(snapshot, model_id)?,
-        snapshot.entry(namespace).filter(|entry| entry.forecast.is_some()),
-    );
+    let asked = model_index(snapshot, model_id)?;
+    let entry = snapshot.entry(namespace).filter(|entry| entry.forecast.is_some());
     let routed = match entry.and_then(|entry| entry.forecast.as_ref()) {
         Some(forecast) => forecast.routed,
         None if namespace.is_empty() => snapshot
@@ -190,8 +189,12 @@ pub(crate) async fn batch_predict(
     check_count("requests", batch.requests.len(), MAX_BATCH)?;
     let session = service.authenticate(&sender).await?;
     let reads_all = session.require(Right::ReadAll).await.is_ok();
-    let (snapshot, since, mut results) = (service.state.snapshot(), Instant::now(), Vec::new());
-    let (mut denials, mut answered, mut turn) = (0, 0, Ok(()));
+    let snapshot = service.state.snapshot();
+    let since = Instant::now();
+    let mut results = Vec::new();
+    let mut denials = 0;
+    let mut answered = 0;
+    let mut turn = Ok(());
     for request in &batch.requests {
         let result = async {
             let valid = CheckedRequest::new(request)?;

@@ -39,7 +39,7 @@ struct Watcher {
 struct Sent {
     /// The slot, and the revision of the namespace, at the last look.
     seen: (Slot, u64),
-    /// That of the last answer.
+    /// The checksum of the last answer.
     checksum: u32,
 }
 

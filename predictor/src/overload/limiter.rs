@@ -44,7 +44,7 @@ struct CallCount {
 #[derive(Debug, Default)]
 struct CallCounts {
     uses: HashMap<u64, CallCount>,
-    /// Those that asked more than once, in this second and in the one before.
+    /// How many callers asked more than once, in this second and in the one before.
     busy: u32,
     busy_before: u32,
 }
@@ -93,7 +93,8 @@ impl Bucket {
     fn new(rate: f64, clock: Clock) -> Option<Self> {
         let burst = NonZeroU32::new((rate * BURST).ceil() as u32)?;
         let quota = Quota::with_period(Duration::from_secs_f64(rate.recip().max(1e-9)))?.allow_burst(burst);
-        let (second, tokens) = (clock.elapsed().as_secs(), RateLimiter::direct_with_clock(quota, clock));
+        let second = clock.elapsed().as_secs();
+        let tokens = RateLimiter::direct_with_clock(quota, clock);
         Some(Self {
             tokens,
             rate,

@@ -131,7 +131,8 @@ fn probe(trouble: Option<String>) -> (StatusCode, String) {
 }
 
 pub fn router(service: &Service) -> Router {
-    let (post, any) = (MethodFilter::POST, MethodFilter::POST.or(MethodFilter::GET));
+    let post = MethodFilter::POST;
+    let any = MethodFilter::POST.or(MethodFilter::GET);
     Router::new()
         .route(
             "/v1/predict",

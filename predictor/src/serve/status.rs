@@ -55,7 +55,8 @@ pub async fn namespace(
 ) -> Response {
     let snapshot = service.state.snapshot();
     let records = service.state.audit_entries(Some(&name), u128::MAX, RECORDS);
-    let (now, shown) = (service.state.now(&snapshot), name.clone());
+    let now = service.state.now(&snapshot);
+    let shown = name.clone();
     respond(&service, &sender, Right::Read(&name), move || pages::namespace(&snapshot, &shown, now, &records))
         .await
 }

@@ -177,7 +177,9 @@ impl NamespaceAdmissions {
                 .sent
                 .as_ref()
                 .is_some_and(|sent| now < sent.at + RENEW_REQUEST && covers(&sent.request, &keys));
-            if !is_asked && !(is_first_look && may_wait) && !self.is_granted(quota, &keys, replica) {
+            // The first look asks for nothing, so that Pods which arrive together make one request.
+            let waits_for_others = is_first_look && may_wait;
+            if !is_asked && !waits_for_others && !self.is_granted(quota, &keys, replica) {
                 self.ask(quota, keys, replica, now, &mut changes);
             }
             is_settled =
