@@ -69,7 +69,11 @@ pub async fn serve(
                 "\nServing until Ctrl-C. Open {url}/ or try:\n  {call}\n  tidemark predict {namespace} --explain --server {grpc}"
             ));
         }
-        anyhow::Ok(server.run(&Service::new(state.clone(), service.service_config()), termination).await?)
+        let service = Service::new(state.clone(), service.service_config());
+        tokio::select! {
+            served = server.run(&service, termination) => anyhow::Ok(served?),
+            trouble = state.supervisor().until_one_ends() => anyhow::bail!("{trouble}"),
+        }
     };
     let served = served.await;
     served.and(state.stop().await.context("the last checkpoint was not written"))

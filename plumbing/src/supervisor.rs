@@ -67,7 +67,10 @@ impl Drop for Heartbeat {
     fn drop(&mut self) {
         if !self.supervisor.is_stopping.load(Ordering::SeqCst) {
             self.pulse.has_ended.store(true, Ordering::SeqCst);
-            self.supervisor.ended.send_replace(Some(self.pulse.task.clone()));
+            // Other tasks may end for lack of this one, so the first to end is the one to name.
+            self.supervisor.ended.send_modify(|first| {
+                first.get_or_insert_with(|| self.pulse.task.clone());
+            });
         }
     }
 }

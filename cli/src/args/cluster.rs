@@ -1,9 +1,14 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use tidemark_cluster::names::DEFAULT_NAMESPACE;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The API server ends any request after a minute, so a longer silence is a dead connection.
+const READ_TIMEOUT: Duration = Duration::from_secs(65);
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Cluster")]
@@ -32,7 +37,8 @@ impl ClusterArgs {
         };
         // Every caller has its own way to try again, and a disruption budget's 429 is an answer.
         config.default_retry = false;
-        config.connect_timeout = Some(std::time::Duration::from_secs(10));
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        config.read_timeout = Some(READ_TIMEOUT);
         let url = config.cluster_url.to_string();
         let client = Client::try_from(config).context("cannot use the kubeconfig")?;
         client

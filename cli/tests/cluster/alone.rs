@@ -1,6 +1,8 @@
 //! Tests that `e2e/test` runs with nothing beside them. A Pod is held for at most 2 s, and an API server
 //! that shares two cores with a second control plane can take longer than that over one raise.
 
+mod raising;
+
 use serde_json::json;
 
 use crate::lab::*;

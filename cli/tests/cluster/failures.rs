@@ -9,18 +9,24 @@ use tidemark_testkit::{Prometheus, Seed};
 use crate::common::{BINARY, assert_has, metric, stdout, tidemark};
 use crate::lab::*;
 
-/// Three days, and the next four hours, of a Pod that uses one core and declares four.
 pub fn history() -> Seed {
-    let (now, mut seed) = (tidemark_cluster::now(), Seed::default());
+    let mut seed = Seed::default();
+    add_history(&mut seed, "shop");
+    seed
+}
+
+/// Three days, and the next four hours, of a Pod that uses one core and declares four.
+pub fn add_history(seed: &mut Seed, namespace: &str) {
+    let now = tidemark_cluster::now();
     let times = || (now - 3 * 86_400..now + 4 * 3600).step_by(60);
-    let labels = r#"namespace="shop",pod="app",container="app""#;
+    let labels = format!(r#"namespace="{namespace}",pod="app",container="app""#);
     seed.series(
         &format!("container_cpu_usage_seconds_total{{{labels}}}"),
         times().map(|time| (time, time as f64)),
     );
     seed.series(&format!("container_memory_working_set_bytes{{{labels}}}"), times().map(|time| (time, 1e7)));
     seed.series(
-        r#"tidemark_declared_requests{namespace="shop",workload="none",resource="cpu"}"#,
+        &format!(r#"tidemark_declared_requests{{namespace="{namespace}",workload="none",resource="cpu"}}"#),
         times().map(|time| (time, 4.0)),
     );
     // What other exporters see is the shrunk requests, which must not be taken for the declared ones.
@@ -28,7 +34,6 @@ pub fn history() -> Seed {
         &format!(r#"kube_pod_container_resource_requests{{{labels},resource="cpu"}}"#),
         times().map(|time| (time, 1.0)),
     );
-    seed
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod kinds;
 mod rig;
 
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -13,19 +14,13 @@ use tidemark_e2e::{Cluster, Write, http, skip, succeeds};
 use tidemark_testkit::Prometheus;
 
 use self::kinds::FAULTS;
-use self::rig::{Expectations, Rig};
+use self::rig::Rig;
 use crate::lab::*;
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/tidemark-system/leases/tidemark";
 
 /// Replaces a Pod, and checks what can be seen at any moment. The API server may be down.
-fn churn_and_check(
-    cluster: &Cluster,
-    expectations: &Expectations,
-    outsider: &str,
-    last_quota: &mut f64,
-) -> bool {
-    let Expectations { serving, quota_may_fall } = expectations;
+fn churn_and_check(cluster: &Cluster, serving: &Mutex<Vec<String>>, outsider: &str) -> bool {
     let shop = Team { cluster, name: "shop" };
     for address in serving.lock().unwrap().iter() {
         assert_eq!(http(address, "GET", "/healthz", None, "").0, 200);
@@ -37,13 +32,17 @@ fn churn_and_check(
     }
     let paths = [
         shop.path("v1", "ResourceQuota", "old"),
+        Team { cluster, name: "steady" }.path("v1", "ResourceQuota", "old"),
         shop.path(API, "QuotaForecast", "tidemark"),
         shop.path("v1", "Pod", ""),
     ];
-    let [Ok(quota), Ok(forecast), Ok(pods)] = paths.map(|path| cluster.try_get(&path)) else { return false };
-    let quota = amount(&quota["spec"]["hard"]["requests.cpu"]);
-    assert!(quota >= *last_quota || quota_may_fall.load(SeqCst), "from {last_quota} to {quota}: {forecast}");
-    *last_quota = if quota_may_fall.load(SeqCst) { 0.0 } else { quota };
+    let [Ok(quota), Ok(steady_quota), Ok(forecast), Ok(pods)] = paths.map(|path| cluster.try_get(&path))
+    else {
+        return false;
+    };
+    for quota in [quota, steady_quota] {
+        assert_eq!(amount(&quota["spec"]["hard"]["requests.cpu"]), 8.0, "{quota}: {forecast}");
+    }
     assert!(forecast["status"]["cpu"]["message"].is_string(), "{forecast}");
     let names = pods["items"].as_array().unwrap().iter().map(|pod| pod["metadata"]["name"].as_str().unwrap());
     names.filter(|name| name.starts_with("churn")).take(1).any(|name| {
@@ -84,30 +83,35 @@ fn no_fault_breaks_an_invariant() {
     if !faketime.exists() || !crate::common::may_unshare() {
         return skip("it needs libfaketime and `unshare --map-root-user --mount`").unwrap_or_default();
     }
-    let (Some(plane), Some(prometheus)) = (plane(), Prometheus::start(&crate::failures::history())) else {
+    let mut history = crate::failures::history();
+    crate::failures::add_history(&mut history, "steady");
+    let (Some(plane), Some(prometheus)) = (plane(), Prometheus::start(&history)) else {
         return;
     };
     plane.add_node("roomy", &json!({}), "1000", "4000Gi");
     let cluster = Cluster::clone(&plane);
-    let shop = Team::new(&cluster, "shop");
-    shop.apply("v1", "Pod", "app", json!({"spec": {"containers": [container("app", "4")]}}));
-    shop.apply(
-        "v1",
-        "ResourceQuota",
-        "old",
-        json!({"spec": {"hard": {"requests.cpu": "8", "requests.memory": "8Gi"}}}),
-    );
-    shop.policy(with(
-        with(enforce("40"), crate::oversell::halved()),
-        json!({"quota": {"adopt": {"enabled": true}}}),
-    ));
+    // Both quotas are too large. The Pods that churn in `shop` are not measured, and all of `steady` is.
+    let [shop, steady] = ["shop", "steady"].map(|name| Team::new(&cluster, name));
+    for team in [shop, steady] {
+        team.apply("v1", "Pod", "app", json!({"spec": {"containers": [container("app", "4")]}}));
+        team.apply(
+            "v1",
+            "ResourceQuota",
+            "old",
+            json!({"spec": {"hard": {"requests.cpu": "8", "requests.memory": "8Gi"}}}),
+        );
+        team.policy(with(
+            with(enforce("40"), crate::oversell::halved()),
+            json!({"quota": {"adopt": {"enabled": true}}}),
+        ));
+    }
     Team::new(&cluster, "observed")
         .policy(with(enforce("40"), json!({"mode": "Observe"})))
         .deploy("web", 2, "1");
     let outsider = cluster.token("observed", "outsider");
 
-    let expectations = Expectations::default();
-    let mut rig = Rig::new(plane, &prometheus.url(), faketime, &expectations);
+    let serving = Mutex::default();
+    let mut rig = Rig::new(plane, &prometheus.url(), faketime, &serving);
     rig.add_replica();
     shop.await_forecast("/cpu/reason", "Falling");
     rig.add_replica();
@@ -120,10 +124,9 @@ fn no_fault_breaks_an_invariant() {
     let replaced = std::thread::scope(|scope| {
         let watcher = scope.spawn(|| {
             let mut replaced = 0;
-            let mut last_quota = 8.0;
             while !done.load(SeqCst) {
                 std::thread::sleep(Duration::from_millis(300));
-                replaced += usize::from(churn_and_check(&cluster, &expectations, &outsider, &mut last_quota));
+                replaced += usize::from(churn_and_check(&cluster, &serving, &outsider));
             }
             replaced
         });

@@ -15,7 +15,6 @@ mod leaving;
 mod manifests;
 mod oversell;
 mod quotas;
-mod raising;
 mod simulation;
 mod supervision;
 mod upgrade;

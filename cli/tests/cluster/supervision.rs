@@ -128,17 +128,29 @@ fn an_undecodable_object_in_the_first_list_stops_nothing_and_the_crds_refuse_wha
     let spec = with(enforce("10"), json!({"oversell": {"enabled": true, "cpu": {"fixed": 2}}}));
     let [odd, shop] = ["odd", "shop"].map(|name| Team::new(&plane, name).policy(spec.clone()));
     odd.deploy_undecodable("web");
+    // A namespace that cannot be decoded itself is still known.
+    let condition = json!({"type": "Odd", "status": "True", "lastTransitionTime": "9999-12-31T23:59:59Z"});
+    let set_conditions = |conditions: serde_json::Value| {
+        plane.patch("/api/v1/namespaces/shop/status", &json!({"status": {"conditions": conditions}}));
+    };
+    set_conditions(json!([condition]));
     let operator = operator(&plane, &[]);
     shop.await_admitted(0.5);
     shop.deploy("web", 5, "1");
     shop.await_running(5);
     odd.await_condition("UndecodableObject", "Skipped");
     odd.await_admitted(1.0);
-    assert_has(&operator.process.log(), &["skipping the Deployment web"]);
+    assert_has(&operator.process.log(), &["skipping the Deployment web", "skipping the Namespace shop"]);
+
+    for command in [&["pause", "--release"][..], &["resume"]] {
+        let (code, text) = run(&plane, command);
+        assert_eq!(code, 0, "{text}");
+    }
 
     plane.delete(&odd.path("apps/v1", "Deployment", "web"));
+    set_conditions(json!([]));
     odd.await_admitted(0.5);
-    assert_eq!(gauge(&operator, "tidemark_undecodable_objects "), 0.0);
+    until("no skipped object", || gauge(&operator, "tidemark_undecodable_objects "), |count| *count == 0.0);
     for (kind, selector) in [("QuotaPolicy", "namespaceSelector"), ("NodePolicy", "nodeSelector")] {
         let spec = json!({selector: {}, "priority": 9_999_999_999_i64});
         let policy = json!({"apiVersion": API, "kind": kind, "metadata": {"name": "huge"}, "spec": spec});

@@ -54,14 +54,16 @@ fn idle_connections_shut_out_neither_probes_nor_checkpoints_and_are_closed() {
 #[tokio::test]
 async fn a_stalled_watch_or_backup_is_dropped_and_blocks_nobody() {
     let service = Service::start(&["serve", "--rate-limit", "0"]);
-    for slot in 0..2 {
+    // Random values keep the backup from shrinking to what fits in the buffers.
+    let mut random = fastrand::Rng::with_seed(1);
+    for slot in 0..16 {
         let time = (START + slot).to_string();
-        let sample =
-            |number| json!({"namespace": format!("team-{number}"), "timestamp": time, "cpuUsage": 1});
-        assert_eq!(
-            service.post("/v1/observe", &json!({"samples": Value::from_iter((0..4000).map(sample))})).0,
-            200
-        );
+        let sample = |number| {
+            let [cores, bytes] = [1.0, 1e9].map(|unit| unit * random.f64());
+            json!({"namespace": format!("team-{number}"), "timestamp": time, "cpuUsage": cores, "memoryUsage": bytes})
+        };
+        let samples = Value::from_iter((0..3000).map(sample));
+        assert_eq!(service.post("/v1/observe", &json!({"samples": samples})).0, 200);
     }
     // With so small a window, what the client does not read stays with the service.
     let connect = async || {
@@ -89,8 +91,9 @@ async fn a_stalled_watch_or_backup_is_dropped_and_blocks_nobody() {
     tokio::time::timeout(PATIENCE, another_backup).await.unwrap();
     tokio::time::sleep(Duration::from_secs(2)).await;
 
-    let cut_short = stalled.remove(0).into_inner().try_collect::<Vec<_>>().await.unwrap_err();
+    let cut_short = stalled.remove(0).into_inner().try_for_each(async |_| Ok(())).await.unwrap_err();
     assert_has(cut_short.message(), &["stopped reading"]);
-    let ended = tokio::time::timeout(PATIENCE, watch.into_inner().try_collect::<Vec<_>>()).await.unwrap();
+    let ended =
+        tokio::time::timeout(PATIENCE, watch.into_inner().try_for_each(async |_| Ok(()))).await.unwrap();
     assert_has(ended.unwrap_err().message(), &["took nothing for 10 s"]);
 }

@@ -163,9 +163,14 @@ fn a_service_starts_on_a_full_disk_with_its_model_and_a_backup_says_what_it_lack
     assert_eq!(service.get("/readyz").0, 200);
     assert_eq!(answers(&service), before);
 
-    for _ in 0..3 {
+    let filler = format!("/proc/{}/root{}/more", service.process.id(), volume.display());
+    // Each try at a checkpoint frees the room of an older one.
+    let back_up_on_a_full_disk = || {
+        fs::write(&filler, vec![1; 32 << 20]).unwrap_err();
         service.post("/v1/observe", &sample(newest(&service) + 1));
-    }
-    let (code, text) = said(service.client(&["store", "backup"]).arg(&backup).output().unwrap());
-    assert!(code == 0 && text.contains("the backup lacks"), "{text}");
+        said(service.client(&["store", "backup"]).arg(&backup).output().unwrap())
+    };
+    until("a warning", back_up_on_a_full_disk, |(code, text)| {
+        *code == 0 && text.contains("the backup lacks")
+    });
 }

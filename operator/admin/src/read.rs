@@ -9,6 +9,7 @@ use kube::{Api, Client, ResourceExt};
 use serde::de::DeserializeOwned;
 use tidemark_cluster::crd::{self, NodePolicy, QuotaForecast, QuotaPolicy};
 use tidemark_cluster::index::{Index, Indexed};
+use tidemark_cluster::lenient::Lenient;
 use tidemark_cluster::{describe, has_code};
 use tidemark_features::{Quantity, Resource};
 
@@ -20,12 +21,25 @@ pub fn failed(what: impl std::fmt::Display) -> impl FnOnce(kube::Error) -> anyho
     move |error| anyhow!("{what}: {}", describe(&error))
 }
 
-/// Visits every object of a kind, a page at a time. A kind that is not served has none.
+/// Visits every object of a kind that can be decoded.
 pub async fn each<K>(client: &Client, mut visit: impl FnMut(K)) -> anyhow::Result<()>
 where
     K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
 {
-    let api = Api::<K>::all(client.clone());
+    list(client, |object| {
+        if let Lenient::Decoded(object) = object {
+            visit(object);
+        }
+    })
+    .await
+}
+
+/// Lists a page at a time, and names what cannot be decoded. A kind that is not served has no objects.
+async fn list<K>(client: &Client, mut visit: impl FnMut(Lenient<K>)) -> anyhow::Result<()>
+where
+    K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    let api = Api::<Lenient<K>>::all(client.clone());
     let mut parameters = ListParams::default().limit(PAGE);
     loop {
         let page = match api.list(&parameters).await {
@@ -33,6 +47,9 @@ where
             page => page.map_err(failed(format!("listing {}", K::plural(&()))))?,
         };
         for object in page.items {
+            if let Lenient::Undecoded(object) = &object {
+                object.warn(&K::kind(&()));
+            }
             visit(object);
         }
         parameters.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -47,7 +64,13 @@ pub async fn add<K: Indexed + Clone + Debug + DeserializeOwned>(
     client: &Client,
     index: &mut Index,
 ) -> anyhow::Result<()> {
-    each::<K>(client, |object| index.apply(&object, tidemark_cluster::now())).await
+    list::<K>(client, |object| match object {
+        Lenient::Decoded(object) => index.apply(&object, tidemark_cluster::now()),
+        Lenient::Undecoded(object) => {
+            index.skip::<K>(&object);
+        }
+    })
+    .await
 }
 
 /// The namespaces, nodes, Pods, quotas and Tidemark's own objects, as they are now.

@@ -243,14 +243,7 @@ impl<K: Indexed + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Feed
             Lenient::Undecoded(_) if self.need == Need::Hint => {}
             Lenient::Undecoded(object) => {
                 if self.index.update(|index| index.skip::<K>(object)) {
-                    let namespace = object.meta.namespace.as_deref();
-                    let name = object.meta.name.as_deref().unwrap_or_default();
-                    tracing::warn!(
-                        namespace,
-                        "skipping the {} {name}, which cannot be decoded: {}",
-                        K::kind(&()),
-                        object.error
-                    );
+                    object.warn(&K::kind(&()));
                 }
             }
         }

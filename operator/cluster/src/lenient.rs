@@ -21,6 +21,14 @@ pub struct UndecodedObject {
     pub error: String,
 }
 
+impl UndecodedObject {
+    pub fn warn(&self, kind: &str) {
+        let namespace = self.meta.namespace.as_deref();
+        let name = self.meta.name.as_deref().unwrap_or_default();
+        tracing::warn!(namespace, "skipping the {kind} {name}, which cannot be decoded: {}", self.error);
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Lenient<K> {
     Decoded(K),

@@ -247,7 +247,12 @@ impl ResourceState {
             risk: Risk::assess(recent.missed, recent.worst_excess),
         };
         // A history knows no nodes and no single Pods, so all that was declared counts as having run.
-        let running = self.declared.unwrap_or(0.0);
+        let mut running = self.declared.unwrap_or(0.0);
+        // The growth limit remembers what ran for 30 days, so a wild value must not get in.
+        let believed_peak = f64::from(self.demand.windows().week_peak());
+        if running > SUSPECT_DEMAND_FACTOR * believed_peak {
+            running = believed_peak;
+        }
         let requests = quota::RequestTotals {
             declared: self.declared,
             refused: self.refused,

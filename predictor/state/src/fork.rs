@@ -76,6 +76,10 @@ impl StateFork {
         }
     }
 
+    pub(crate) fn obey(&mut self, order: &Command) {
+        self.state.apply(order, &mut self.changes);
+    }
+
     /// Gives `live` each namespace of which the fork knows more, and returns how many slots the fork learned.
     pub(crate) fn merge_into(
         self,

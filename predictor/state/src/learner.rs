@@ -27,6 +27,9 @@ pub struct Learner {
     disk: Option<blocking::Sender<SaveJob>>,
     followers: Vec<mpsc::Sender<Replicated>>,
     replacements: u64,
+    /// What admins have ordered since the state was forked, which the fork must obey too. There is one fork
+    /// at a time.
+    orders_since_fork: Option<Vec<Command>>,
     /// When the last checkpoint was taken. `None` makes the next one due.
     saved_at: Option<Instant>,
     is_unsaved: bool,
@@ -52,6 +55,7 @@ impl Learner {
             disk,
             followers: Vec::new(),
             replacements: 0,
+            orders_since_fork: None,
             saved_at: None,
             is_unsaved: false,
             is_unpublished: false,
@@ -115,6 +119,7 @@ impl Learner {
                 reply.send(self.state.clone()).ok();
             }
             LearnerJob::Fork(reply) => {
+                self.orders_since_fork = Some(Vec::new());
                 reply.send(StateFork::new(self.state.clone(), self.disk.is_some(), self.replacements)).ok();
             }
             LearnerJob::Merge(fork, reply) => {
@@ -133,6 +138,7 @@ impl Learner {
         }
         // The followers get it first, so that they work on it at the same time.
         self.replicate(&Replicated::Command(command.clone()));
+        self.note_for_fork(command);
         let outcome = self.state.apply(command, &mut self.changes);
 
         if matches!(**command, Command::Observe(_) | Command::Replay { .. }) {
@@ -151,6 +157,20 @@ impl Learner {
         self.is_unpublished |= !self.is_replaying;
         self.is_unsaved = true;
         outcome
+    }
+
+    fn note_for_fork(&mut self, command: &Command) {
+        let Some(orders) = &mut self.orders_since_fork else { return };
+        match command {
+            Command::Change(change) => orders.push(Command::Change(change.clone())),
+            Command::ForgetSpan { namespaces, span } => {
+                // An open end does not reach the samples that come later.
+                let end = self.state.engine.now().map_or(*span.end(), |now| now.min(*span.end()));
+                orders
+                    .push(Command::ForgetSpan { namespaces: namespaces.clone(), span: *span.start()..=end });
+            }
+            _ => {}
+        }
     }
 
     fn replace(&mut self, state: LearnedState) {
@@ -176,7 +196,10 @@ impl Learner {
         self.saved_at = None;
     }
 
-    fn merge(&mut self, fork: StateFork) -> Result<u32, StateError> {
+    fn merge(&mut self, mut fork: StateFork) -> Result<u32, StateError> {
+        for order in self.orders_since_fork.take().unwrap_or_default() {
+            fork.obey(&order);
+        }
         let slots = fork.merge_into(&mut self.state, &mut self.changes, self.replacements)?;
         self.shared.metrics.accepted_samples.inc_by(slots.into());
         self.publish();

@@ -273,3 +273,28 @@ async fn a_blank_leader_gets_its_followers_model_and_does_not_overwrite_it() {
         assert_eq!(state.snapshot().entry("shop").unwrap().sections.peaks, own_peaks);
     }
 }
+
+#[tokio::test]
+async fn a_backfill_obeys_what_an_admin_orders_while_it_runs() {
+    let state = StateHandle::start(StateConfig::default()).unwrap();
+    let mut fork = state.fork().await.unwrap();
+    let mut history = tidemark_history::Builder::default();
+    let shop = history.namespace("shop");
+    let wrong = Slot(START + DAY)..=Slot(START + DAY + 5);
+    for slot in (0..2 * DAY).map(|slot| Slot(START + slot)) {
+        let cores = if wrong.contains(&slot) { 1000.0 } else { 1.0 };
+        history.add(slot.unix_millis(), shop, Signal::CpuUsage, cores);
+    }
+    fork.learn(&history.finish());
+
+    state.observe(vec![sample("shop", 2 * DAY)]).await.unwrap();
+    state.forget_span(&["shop".into()], wrong).await.unwrap();
+    let spec = Spec::new(Kind::Sgd, 0.999);
+    state.change_models(Change::Add { id: "careful".into(), spec }).await.unwrap();
+    state.merge(fork).await.unwrap();
+
+    let snapshot = state.snapshot();
+    let cpu = snapshot.forecast("shop").unwrap().resources.cpu.as_ref().unwrap();
+    assert!(cpu.warm && cpu.usage_bound < Some(100.0), "{cpu:?}");
+    assert_eq!(cpu.by_model.len(), 3);
+}

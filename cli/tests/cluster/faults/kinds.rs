@@ -1,7 +1,6 @@
 //! Each fault, what must be seen of it, and its end.
 
 use std::fs;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use serde_json::json;
@@ -28,7 +27,7 @@ pub const FAULTS: [Fault; 9] = [
 fn kill_the_leader(rig: &mut Rig) {
     let leader = rig.leader();
     let operator = &mut rig.replicas[leader].operator;
-    rig.expectations.serving.lock().unwrap().retain(|address| *address != operator.http);
+    rig.serving.lock().unwrap().retain(|address| *address != operator.http);
     operator.process.kill();
     rig.prove_alive();
     rig.add_replica();
@@ -66,7 +65,7 @@ fn fill_the_disk(rig: &mut Rig) {
 /// Two hours ahead is when a quota would fall.
 fn step_the_clock_without_usage(rig: &mut Rig) {
     rig.usage.set_cut(true);
-    Team { cluster: &rig.plane, name: "shop" }.await_condition("UsageKnown", "NoUsage");
+    Team { cluster: &rig.plane, name: "steady" }.await_condition("UsageKnown", "NoUsage");
     for hours in [2, 0] {
         rig.step_clock(hours);
         rig.prove_alive();
@@ -77,14 +76,13 @@ fn step_the_clock_without_usage(rig: &mut Rig) {
 fn step_the_clock_with_usage(rig: &mut Rig) {
     let await_usage_of = |hours_ahead: f64| {
         let newest_sample = || {
-            let (_, answer) = predict(&rig.replicas[rig.leader()].operator, &rig.token, "shop");
+            let (_, answer) = predict(&rig.replicas[rig.leader()].operator, &rig.token, "steady");
             let time: jiff::Timestamp = answer["asOf"].as_str()?.parse().ok()?;
             let ahead = (time.as_second() - tidemark_cluster::now()) as f64 / 3600.0;
             (answer["cpu"]["stale"] != true).then_some(ahead.round())
         };
         until("fresh usage", newest_sample, |ahead| *ahead == Some(hours_ahead));
     };
-    rig.expectations.quota_may_fall.store(true, SeqCst);
     rig.step_clock(2);
     await_usage_of(2.0);
     rig.set_node_hot(true);
@@ -93,7 +91,6 @@ fn step_the_clock_with_usage(rig: &mut Rig) {
     rig.step_clock(0);
     until("the taint of a frozen report to go", || rig.is_node_tainted(), |is_tainted| !is_tainted);
     await_usage_of(0.0);
-    rig.expectations.quota_may_fall.store(false, SeqCst);
     rig.prove_alive();
 }
 

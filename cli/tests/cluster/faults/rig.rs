@@ -4,7 +4,6 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
 
 use serde_json::{Value, json};
 use tidemark_e2e::{Cluster, ControlPlane, Link, Operator, Scratch, free_port, path, until};
@@ -23,22 +22,14 @@ pub struct Replica {
     pub folder: Scratch,
 }
 
-/// What the faults tell the thread that checks the invariants.
-#[derive(Default)]
-pub struct Expectations {
-    /// The HTTP addresses of the replicas that must answer.
-    pub serving: Mutex<Vec<String>>,
-    /// The quota of `shop` may fall only while hours seem to have passed with fresh usage.
-    pub quota_may_fall: AtomicBool,
-}
-
 pub struct Rig<'a> {
     pub plane: ControlPlane,
     /// The newest is last.
     pub replicas: Vec<Replica>,
     pub usage: Link,
     pub receiver: Link,
-    pub expectations: &'a Expectations,
+    /// The HTTP addresses of the replicas that must answer.
+    pub serving: &'a Mutex<Vec<String>>,
     pub token: String,
     faketime: PathBuf,
     scratch: Scratch,
@@ -67,7 +58,7 @@ impl<'a> Rig<'a> {
         plane: ControlPlane,
         prometheus: &str,
         faketime: PathBuf,
-        expectations: &'a Expectations,
+        serving: &'a Mutex<Vec<String>>,
     ) -> Self {
         let scratch = Scratch::default();
         scratch.write("clock", "+0");
@@ -91,7 +82,7 @@ impl<'a> Rig<'a> {
         let usage = Link::to(port(prometheus));
         let token = admin_token(&plane);
         let webhook = free_port();
-        Self { plane, replicas: Vec::new(), usage, receiver, expectations, token, faketime, scratch, webhook }
+        Self { plane, replicas: Vec::new(), usage, receiver, serving, token, faketime, scratch, webhook }
     }
 
     /// The first replica, and any that takes its place, gets the webhook calls.
@@ -127,7 +118,7 @@ impl<'a> Rig<'a> {
         );
         let operator =
             Operator::start(program.to_str().unwrap(), &cluster, &flags.split(' ').collect::<Vec<_>>());
-        self.expectations.serving.lock().unwrap().push(operator.http.clone());
+        self.serving.lock().unwrap().push(operator.http.clone());
         self.replicas.push(Replica { operator, link, folder });
     }
 

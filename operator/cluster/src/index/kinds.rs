@@ -274,6 +274,15 @@ impl Indexed for core::Pod {
 }
 
 impl Indexed for core::Namespace {
+    /// Without this it would count as deleted, and lose its model. Its metadata is all that is needed of it.
+    fn stand_in(index: &mut Index, object: &UndecodedObject) {
+        let mut metadata = object.json["metadata"].clone();
+        metadata["managedFields"] = Value::Null;
+        if let Ok(namespace) = serde_json::from_value::<Self>(json!({"metadata": metadata})) {
+            Self::set(index, key(&object.meta), Some(&namespace), 0);
+        }
+    }
+
     fn set(index: &mut Index, (_, name): (&str, &str), object: Option<&Self>, _: i64) {
         let mut left = Vec::new();
         index.edit(name, |namespace, _| {

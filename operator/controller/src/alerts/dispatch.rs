@@ -41,7 +41,7 @@ pub async fn run(context: Context, sender: AlertSender, resolve_after: i64) {
             );
         }
         let now = tidemark_cluster::now();
-        let alerts = everything(&context.index.read(), now, resolve_after);
+        let alerts = everything(&context.index.copy(), now, resolve_after);
         outbox.update(sender.receiver(), &alerts, now);
         context.leadership.fenced(term, outbox.flush(&sender, now)).await.ok();
         let section =

@@ -15,7 +15,10 @@ pub fn firing(
     let edit = |outcome: EditOutcome| status.edits.get(outcome.key());
     let time = |outcome| edit(outcome).and_then(EditStatus::at);
     let recent = |outcome| {
-        edit(outcome).filter(|_| time(outcome).is_some_and(|at| now - at.as_second() < resolve_after))
+        edit(outcome).filter(|_| {
+            time(outcome)
+                .is_some_and(|at| tidemark_features::is_recent(at.as_second(), now, resolve_after - 1))
+        })
     };
     let contested = EditOutcome::ALL.into_iter().filter_map(recent).find(|edit| edit.is_contesting());
     let describe = |edit: &EditStatus| format!("{}: {}", edit.editor, edit.message);

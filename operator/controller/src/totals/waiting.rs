@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use tidemark_cluster::index::Namespace;
 use tidemark_cluster::slim::{Keyed, Kind, Owner, Refusal, Shape, Workload, request_keys};
 use tidemark_features::Resource;
+use tidemark_features::is_recent;
 use tidemark_policy::pod::{Amounts, PodResources};
 
 use super::amounts::{Totals, raise, totals};
@@ -55,7 +56,8 @@ impl Waiting {
         sibling: Option<&Shape>,
         now: i64,
     ) -> Self {
-        let events = namespace.refusals.values().filter(|e| e.owner == owner && now - e.at < REPORT_SECONDS);
+        let events =
+            namespace.refusals.values().filter(|e| e.owner == owner && is_recent(e.at, now, REPORT_SECONDS));
         let report = events.max_by_key(|event| event.at).map(|event| &event.refusal);
         let mut size = totals(template.requests());
         raise(&mut size, sibling.map(|shape| totals(shape.declared)).unwrap_or_default(), 1);
@@ -68,7 +70,8 @@ impl Waiting {
     /// Pods such an owner lacks is not known, so it counts as one.
     pub(super) fn without_known_owner(namespace: &Namespace, now: i64) -> Vec<Self> {
         let events = namespace.refusals.values();
-        let events = events.filter(|e| Kind::named(&e.owner.kind).is_none() && now - e.at < REPORT_SECONDS);
+        let events =
+            events.filter(|e| Kind::named(&e.owner.kind).is_none() && is_recent(e.at, now, REPORT_SECONDS));
         let mut reports: BTreeMap<_, _> = events.map(|event| (event.owner.to_string(), event)).collect();
 
         let mut waiting = Vec::new();
