@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use serde_json::{Value, json};
-use tidemark_backtest::tenants::START;
 use tidemark_e2e::{PATIENCE, Scratch, until};
 use tidemark_proto::v1::admin_service_client::AdminServiceClient;
 use tidemark_proto::v1::prediction_service_client::PredictionServiceClient;
@@ -54,15 +53,14 @@ fn idle_connections_shut_out_neither_probes_nor_checkpoints_and_are_closed() {
 #[tokio::test]
 async fn a_stalled_watch_or_backup_is_dropped_and_blocks_nobody() {
     let service = Service::start(&["serve", "--rate-limit", "0"]);
-    // Random values keep the backup from shrinking to what fits in the buffers.
+    // Long random names keep the backup from shrinking to what fits in the buffers.
     let mut random = fastrand::Rng::with_seed(1);
-    for slot in 0..16 {
-        let time = (START + slot).to_string();
-        let sample = |number| {
-            let [cores, bytes] = [1.0, 1e9].map(|unit| unit * random.f64());
-            json!({"namespace": format!("team-{number}"), "timestamp": time, "cpuUsage": cores, "memoryUsage": bytes})
+    for _ in 0..2 {
+        let sample = |_| {
+            let name: String = (0..250).map(|_| random.alphanumeric()).collect();
+            json!({"namespace": name, "cpuUsage": 1})
         };
-        let samples = Value::from_iter((0..3000).map(sample));
+        let samples = Value::from_iter((0..2000).map(sample));
         assert_eq!(service.post("/v1/observe", &json!({"samples": samples})).0, 200);
     }
     // With so small a window, what the client does not read stays with the service.
