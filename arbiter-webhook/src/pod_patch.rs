@@ -12,6 +12,7 @@ use tidemark_policy::grant::Grant;
 use tidemark_policy::peaks::Peaks;
 use tidemark_policy::pod::Role;
 use tidemark_policy::shrink::{ShrinkInputs, ShrinkPlan, plan};
+use tidemark_policy::sizing::Profiles;
 
 use crate::review::{AdmissionError, Changes, typed};
 
@@ -40,6 +41,7 @@ impl<'a> NewPod<'a> {
         index: &Index,
         grants: impl FnOnce(&PossibleNodes) -> PerResource<Grant>,
         peaks: &Peaks,
+        profiles: &Profiles,
         now: i64,
     ) -> ShrinkPlan {
         let (meta, no_spec) = (&self.typed.metadata, Default::default());
@@ -48,11 +50,13 @@ impl<'a> NewPod<'a> {
         let landing = PossibleNodes::of(index, self.typed.spec.as_ref().unwrap_or(&no_spec));
         let mut facts = oversell::facts(index, self.namespace, name, traits);
         facts.opted_out |= landing.opts_out();
+        let workload = oversell::workload(namespace, name, traits);
         let setting = ShrinkInputs {
             facts,
             grants: grants(&landing),
             floors: namespace.map(oversell::floors).unwrap_or_default(),
-            peaks: peaks.of(&oversell::workload(namespace, name, traits)),
+            peaks: peaks.of(&workload),
+            sizing: oversell::sizing(index, self.namespace, traits, profiles.of(&workload), now),
             now,
         };
         plan(&self.slim.shape.spec, &original_requests::read(meta).unwrap_or_default(), &setting)

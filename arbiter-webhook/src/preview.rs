@@ -23,6 +23,7 @@ use tidemark_policy::peaks::Peaks;
 use tidemark_policy::pod::PodResources;
 use tidemark_policy::ratio::DEFAULT_CAPS;
 use tidemark_policy::shrink::ShrinkPlan;
+use tidemark_policy::sizing::Profiles;
 
 use crate::pod_patch::NewPod;
 use crate::review::{AdmissionError, typed};
@@ -153,7 +154,7 @@ fn one(
         });
         PerResource::from_fn(|resource| match (ratios[resource], by_policy.map(|it| it[resource])) {
             (Some(ratio), _) => Grant { ratio, source: Source::Flag, capped: None },
-            (None, Some(pinned)) if pinned.source != Source::Learned => pinned,
+            (None, Some(pinned)) if !matches!(pinned.source, Source::Learned | Source::Workload) => pinned,
             (None, learned) => Grant {
                 ratio: learned.map_or(DEFAULT_CAPS[resource], |it| it.ratio),
                 source: Source::Assumed,
@@ -162,7 +163,7 @@ fn one(
         })
     };
     let pod = NewPod::read(name, &object)?;
-    let plan = pod.decide(index, grants, &Peaks::default(), 0);
+    let plan = pod.decide(index, grants, &Peaks::default(), &Profiles::default(), 0);
     let mut declared = plan.pod.clone();
     for container in &mut declared.containers {
         for (resource, entry) in plan.record.0.get(&container.name).into_iter().flat_map(PerResource::iter) {

@@ -173,7 +173,7 @@ fn admit(pod: &Value, items: &[Value], world: &World) -> Value {
         capped: None,
     });
     let new = NewPod::read("shop", pod).unwrap();
-    new.patch(&new.decide(&index, |_| grants, &peaks, 0)).unwrap().1
+    new.patch(&new.decide(&index, |_| grants, &peaks, &Default::default(), 0)).unwrap().1
 }
 
 fn config() -> ProptestConfig {

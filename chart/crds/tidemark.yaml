@@ -90,27 +90,40 @@ spec:
                 type: object
               oversell:
                 default:
+                  by: Namespace
                   cpu: {}
                   enabled: false
+                  forbidOptOut: false
                   memory: {}
                   requireLimits: false
-                description: Divides the requests of new Pods by a ratio.
+                description: Lowers the requests of new Pods.
                 properties:
+                  by:
+                    default: Namespace
+                    description: >-
+                      Namespace divides all requests by one ratio. Workload sizes each container by
+                      its own usage.
+                    enum:
+                    - Namespace
+                    - Workload
+                    type: string
                   cpu:
                     default: {}
+                    description: >-
+                      By Namespace, the cap is 2 by default and at most 3. By Workload, it is 10 and
+                      at most 100.
                     properties:
                       fixed:
                         description: Pins the ratio, within the cap.
                         format: double
-                        maximum: 3.0
+                        maximum: 100.0
                         minimum: 1.0
                         nullable: true
                         type: number
                       max:
-                        default: 2.0
                         description: The cap on the ratio, learned or pinned.
                         format: double
-                        maximum: 3.0
+                        maximum: 100.0
                         minimum: 1.0
                         nullable: true
                         type: number
@@ -118,21 +131,27 @@ spec:
                   enabled:
                     default: false
                     type: boolean
+                  forbidOptOut:
+                    default: false
+                    description: "Ignores `tidemark.io/oversell: \"false\"` on Pods and namespaces. Nodes can still opt out."
+                    type: boolean
                   memory:
                     default: {}
+                    description: >-
+                      The cap is 1 by default, which is off. By Namespace it is at most 1.3, and by
+                      Workload 4.
                     properties:
                       fixed:
                         description: Pins the ratio, within the cap.
                         format: double
-                        maximum: 1.3
+                        maximum: 4.0
                         minimum: 1.0
                         nullable: true
                         type: number
                       max:
-                        default: 1.0
                         description: The cap on the ratio, learned or pinned.
                         format: double
-                        maximum: 1.3
+                        maximum: 4.0
                         minimum: 1.0
                         nullable: true
                         type: number
@@ -211,6 +230,17 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+                x-kubernetes-validations:
+                - message: cpu.max and cpu.fixed must be less than or equal to 3, unless by is Workload
+                  rule: >-
+                    self.by == 'Workload' || !has(self.cpu) || ((!has(self.cpu.max) || self.cpu.max
+                    <= 3.0) && (!has(self.cpu.fixed) || self.cpu.fixed <= 3.0))
+                - message: >-
+                    memory.max and memory.fixed must be less than or equal to 1.3, unless by is
+                    Workload
+                  rule: >-
+                    self.by == 'Workload' || !has(self.memory) || ((!has(self.memory.max) ||
+                    self.memory.max <= 1.3) && (!has(self.memory.fixed) || self.memory.fixed <= 1.3))
               perNamespace:
                 additionalProperties:
                   properties:

@@ -18,6 +18,7 @@ pub enum Exemption {
     Guaranteed,
     Vpa,
     Hpa,
+    ReadByContainer,
     NotInRollout,
     NoLimit,
 }
@@ -39,6 +40,10 @@ impl Exemption {
             Self::Guaranteed => ("Guaranteed", "it would lose its QoS class"),
             Self::Vpa => ("VPA", "a VerticalPodAutoscaler sets its requests"),
             Self::Hpa => ("HPA", "a HorizontalPodAutoscaler scales it on utilization"),
+            Self::ReadByContainer => (
+                "ReadByContainer",
+                "a container reads the request through a resourceFieldRef, as for GOMAXPROCS",
+            ),
             Self::NotInRollout => ("NotInRollout", "its workload is outside the policy's rolloutPercent"),
             Self::NoLimit => ("NoLimit", "the policy requires a limit beside each request"),
         }
@@ -63,6 +68,8 @@ pub struct ExemptionFacts {
     pub bare: bool,
     pub under_vpa: bool,
     pub under_hpa: PerResource<bool>,
+    /// Whether the request feeds an environment variable or a file of the downward API.
+    pub read_by_container: PerResource<bool>,
     pub outside_rollout: bool,
     pub limits_required: bool,
 }
@@ -83,6 +90,7 @@ pub fn exemption(facts: &ExemptionFacts, pod: &PodResources, resource: Resource)
         (pod.qos() == Qos::Guaranteed, Exemption::Guaranteed),
         (facts.under_vpa, Exemption::Vpa),
         (facts.under_hpa[resource], Exemption::Hpa),
+        (facts.read_by_container[resource], Exemption::ReadByContainer),
         (facts.outside_rollout, Exemption::NotInRollout),
         (facts.limits_required && unlimited(), Exemption::NoLimit),
     ]

@@ -5,11 +5,14 @@ use std::fmt;
 use tidemark_features::Resource;
 
 use crate::ratio::HIGHEST_CAPS;
+use crate::way::Way;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Source {
     #[default]
     Learned,
+    /// Each container has a size of its own, and the ratio is only the bound on that.
+    Workload,
     Policy,
     NodePool,
     NamespaceLabel,
@@ -31,6 +34,8 @@ pub enum Cap {
 /// Everything that has a say in one resource's ratio.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Offer<'a> {
+    pub way: Way,
+    /// The namespace's ratio, which counts only by namespace.
     pub learned: f64,
     pub policy: Option<f64>,
     pub node_pool: Option<f64>,
@@ -59,12 +64,21 @@ pub fn grant(resource: Resource, offer: &Offer) -> Grant {
         Ok(ratio) if ratio.is_finite() => (ratio, Source::NamespaceLabel),
         _ => (1.0, Source::UnreadableLabel),
     });
+    let unpinned = match offer.way {
+        Way::ByNamespace => (offer.learned, Source::Learned),
+        Way::ByWorkload => (offer.cap, Source::Workload),
+    };
     let (mut ratio, source) = label
         .or(offer.node_pool.map(|ratio| (ratio, Source::NodePool)))
         .or(offer.policy.map(|ratio| (ratio, Source::Policy)))
-        .unwrap_or((offer.learned, Source::Learned));
+        .unwrap_or(unpinned);
     let mut capped = None;
-    let total = HIGHEST_CAPS[resource] / offer.node_ratio.max(1.0);
+    // On an inflated node, a higher cap would sell the same slack twice.
+    let total = if offer.node_ratio > 1.0 {
+        HIGHEST_CAPS[resource] / offer.node_ratio
+    } else {
+        offer.way.highest_caps()[resource]
+    };
     for (most, cap) in [(offer.cap, Cap::Policy), (total, Cap::Total)] {
         if ratio > most {
             (ratio, capped) = (most, Some(cap));
@@ -77,6 +91,7 @@ impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let source = match self.source {
             Source::Learned => "learned",
+            Source::Workload => "at most, with each container sized by its own usage",
             Source::Policy => "pinned by the policy",
             Source::NodePool => "pinned for its node pool",
             Source::NamespaceLabel => "pinned by the namespace's label",
@@ -100,6 +115,7 @@ mod tests {
     #[test]
     fn the_narrowest_pin_wins_and_the_caps_beat_them_all() {
         let learned = Offer {
+            way: Way::ByNamespace,
             learned: 1.2,
             policy: None,
             node_pool: None,
@@ -110,7 +126,10 @@ mod tests {
         let pinned = Offer { policy: Some(1.4), ..learned };
         let pooled = Offer { node_pool: Some(1.6), ..pinned };
         let label = |text| Offer { namespace_label: Some(text), ..pooled };
+        let by_workload = Offer { way: Way::ByWorkload, cap: 10.0, ..learned };
         let cases = [
+            (by_workload, 10.0, Source::Workload, None),
+            (Offer { node_ratio: 1.5, ..by_workload }, 2.0, Source::Workload, Some(Cap::Total)),
             (learned, 1.2, Source::Learned, None),
             (Offer { learned: f64::NAN, ..learned }, 1.0, Source::Learned, None),
             (pinned, 1.4, Source::Policy, None),

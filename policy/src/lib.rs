@@ -11,3 +11,5 @@ pub mod quota;
 pub mod ratio;
 pub mod risk;
 pub mod shrink;
+pub mod sizing;
+pub mod way;

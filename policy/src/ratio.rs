@@ -132,6 +132,15 @@ impl Distress {
     }
 }
 
+/// The share of the overselling that is taken back, after `idle_slots` and then one slot with this distress.
+pub(crate) fn withheld_after(withheld: f64, distress: &Distress, idle_slots: i64) -> f64 {
+    let withheld = (withheld - RECOVERY_STEP * idle_slots as f64).max(0.0);
+    match distress.severity() {
+        0.0 => (withheld - RECOVERY_STEP).max(0.0),
+        severity => (withheld + DISTRESS_STEP * severity).min(1.0),
+    }
+}
+
 /// One slot of the Pods that may be shrunk.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Inputs {
@@ -200,10 +209,7 @@ impl State {
             let faded = (self.margin - FIRST_MARGIN).max(0.0) / MARGIN_FADE;
             self.margin = (self.margin + step - faded).clamp(MARGINS.0, MARGINS.1);
         }
-        self.withheld = match inputs.distress.severity() {
-            0.0 => (self.withheld - RECOVERY_STEP).max(0.0),
-            severity => (self.withheld + DISTRESS_STEP * severity).min(1.0),
-        };
+        self.withheld = withheld_after(self.withheld, &inputs.distress, 0);
     }
 
     /// The highest usage that may well come again within a day: that of the last day, that of the coming day

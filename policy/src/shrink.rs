@@ -15,6 +15,7 @@ use crate::exempt::{Exemption, ExemptionFacts, exemption};
 use crate::grant::{Grant, Source};
 use crate::peaks::WorkloadPeaks;
 use crate::pod::{Container, PodResources, Role};
+use crate::sizing::{SizeReason, WorkloadSizing};
 
 /// All that a Pod's requests are decided by, beside the Pod itself.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,7 +23,10 @@ pub struct ShrinkInputs<'a> {
     pub facts: ExemptionFacts,
     pub grants: PerResource<Grant>,
     pub floors: Floors,
+    /// The floors when overselling by namespace.
     pub peaks: Option<&'a WorkloadPeaks>,
+    /// The sizes when overselling by workload. With these, `peaks` is not read.
+    pub sizing: Option<WorkloadSizing<'a>>,
     /// The time, in Unix seconds.
     pub now: i64,
 }
@@ -32,6 +36,7 @@ pub struct ShrinkInputs<'a> {
 pub enum RequestFloor {
     WarmingUp,
     Peak,
+    Size(SizeReason),
     LimitRange,
 }
 
@@ -53,6 +58,7 @@ impl fmt::Display for ShrinkReason {
                     match hold {
                         RequestFloor::WarmingUp => write!(f, "; {container} waits for a day of samples")?,
                         RequestFloor::Peak => write!(f, "; {container} is held up by its 7-day peak")?,
+                        RequestFloor::Size(reason) => write!(f, "; {container} {reason}")?,
                         RequestFloor::LimitRange => write!(f, "; {container} is held up by a LimitRange")?,
                     }
                 }
@@ -83,24 +89,53 @@ impl ShrinkPlan {
 
 impl ShrinkInputs<'_> {
     /// The least that one container may be given, and what says so.
-    pub fn least(&self, container: &Container, resource: Resource) -> (Quantity, RequestFloor) {
+    pub fn least(
+        &self,
+        container: &Container,
+        resource: Resource,
+        declared: Quantity,
+    ) -> (Quantity, RequestFloor) {
+        let by_usage = match &self.sizing {
+            Some(sizing) => self.least_by_size(sizing, container, resource, declared),
+            None => self.least_by_peak(container, resource),
+        };
+        let allowed = self.floors.container[resource].least(resource, container.resources.limits[resource]);
+        by_usage.filter(|(least, _)| *least >= allowed).unwrap_or((allowed, RequestFloor::LimitRange))
+    }
+
+    fn least_by_size(
+        &self,
+        sizing: &WorkloadSizing,
+        container: &Container,
+        resource: Resource,
+        declared: Quantity,
+    ) -> Option<(Quantity, RequestFloor)> {
+        let size = sizing.size(&container.name, resource, declared, self.now);
+        if size.reason != SizeReason::Unknown {
+            return Some((size.quantity(resource), RequestFloor::Size(size.reason)));
+        }
+        if self.grants[resource].source == Source::Workload {
+            return Some((Quantity::MAX, RequestFloor::Size(size.reason)));
+        }
+        // A pinned ratio does not wait for samples, but heeds those that there are.
+        let peak = sizing.peak(&container.name, resource)?;
+        Some((Quantity::covering(resource, peak), RequestFloor::Peak))
+    }
+
+    fn least_by_peak(&self, container: &Container, resource: Resource) -> Option<(Quantity, RequestFloor)> {
         let peak = self.peaks.and_then(|peaks| peaks.peak(&container.name, self.now));
         // An init container is seldom running when usage is sampled, so it goes by its workload.
         let known = self.peaks.is_some_and(WorkloadPeaks::is_warm)
             && (peak.is_some() || container.role == Role::Init);
         if self.grants[resource].source == Source::Learned && !known {
-            return (Quantity::MAX, RequestFloor::WarmingUp);
+            return Some((Quantity::MAX, RequestFloor::WarmingUp));
         }
-        let allowed = self.floors.container[resource].least(resource, container.resources.limits[resource]);
-        match peak.map(|peak| peak[resource]) {
-            Some(peak) if peak >= allowed => (peak, RequestFloor::Peak),
-            _ => (allowed, RequestFloor::LimitRange),
-        }
+        Some((peak?[resource], RequestFloor::Peak))
     }
 
     /// `declared` ÷ `ratio`, within the container's own floors.
     fn shrunk(&self, container: &Container, resource: Resource, declared: Quantity, ratio: i128) -> Quantity {
-        let least = self.least(container, resource).0;
+        let least = self.least(container, resource, declared).0;
         divided(resource, declared.nanos() * ONE, ratio).max(least).min(declared)
     }
 }
@@ -136,7 +171,7 @@ pub fn plan(pod: &PodResources, claimed: &OriginalRequests, inputs: &ShrinkInput
             let Some(entry) = *entry else { continue };
             container.resources.requests[resource] = Some(entry.admitted);
             if entry.admitted > divided(resource, entry.declared.nanos() * ONE, ratio) {
-                let (least, hold) = inputs.least(container, resource);
+                let (least, hold) = inputs.least(container, resource, entry.declared);
                 let hold = if least >= entry.admitted { hold } else { RequestFloor::LimitRange };
                 holds.push((container.name.clone(), hold));
             }

@@ -15,6 +15,7 @@ pub mod names {
     pub const DECISIONS: &str = "decisions";
     pub const CHARTS: &str = "charts";
     pub const PEAKS: &str = "peaks";
+    pub const PROFILES: &str = "profiles";
     pub const PAST_SAVINGS: &str = "savings";
     pub const TODAYS_SAVINGS: &str = "savings-today";
 

@@ -51,6 +51,12 @@ impl Versioned for records::Charts {
     const VERSION: u32 = 1;
 }
 
+// Format 1 had no such section.
+
+impl Versioned for records::Profiles {
+    const VERSION: u32 = 1;
+}
+
 // Version 1 of each of these is what format 1 held.
 
 impl Versioned for records::Peaks {

@@ -1,4 +1,4 @@
-//! Divides a new Pod's requests by its ratio.
+//! Lowers a new Pod's requests: by its namespace's ratio, or to its containers' own sizes.
 
 use crate::context::WebhookContext;
 use async_trait::async_trait;
@@ -69,7 +69,9 @@ impl Hook for Pods {
                 |landing: &PossibleNodes| oversell::grants(&index, now, policy, namespace, landing, learned);
             let peaks =
                 snapshot.sections(name, uid).map(|sections| sections.peaks.clone()).unwrap_or_default();
-            (pod.decide(&index, grants, &peaks, now), index.mode(policy.spec.mode))
+            let profiles =
+                snapshot.sections(name, uid).map(|sections| sections.profiles.clone()).unwrap_or_default();
+            (pod.decide(&index, grants, &peaks, &profiles, now), index.mode(policy.spec.mode))
         };
         let (changes, _) = pod.patch(&plan)?;
         for resource in Resource::ALL.into_iter().filter(|_| !request.dry_run && !pod.is_judged()) {

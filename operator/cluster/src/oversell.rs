@@ -9,6 +9,8 @@ use tidemark_features::{PerResource, Resource};
 use tidemark_policy::exempt::{Exemption, ExemptionFacts, exemption, in_rollout};
 use tidemark_policy::grant::{Grant, Offer, grant};
 use tidemark_policy::shrink::{Floors, LimitRangeRule};
+use tidemark_policy::sizing::{WorkloadProfile, WorkloadSizing};
+use tidemark_policy::way::Way;
 
 use crate::crd::NodePoolSpec;
 use crate::index::{Index, Namespace};
@@ -48,15 +50,17 @@ pub fn facts(index: &Index, namespace_name: &str, pod_name: &str, traits: &Trait
     let spec = index.policy_for(namespace_name).map(|policy| &policy.spec.oversell);
     let lineage = traits.owner.as_ref().map_or_else(Vec::new, |owner| lineage(namespace, owner));
     let hpas = || namespace.iter().flat_map(|n| n.hpas.values()).filter(|hpa| lineage.contains(&hpa.target));
+    let asks_to_opt_out = says("false", &traits.labels, &traits.annotations)
+        || meta.is_some_and(|meta| says("false", &meta.labels, &meta.annotations));
     ExemptionFacts {
         system_namespace: index.is_system(namespace_name),
         mirror: traits.mirror,
         newer_format: traits.newer_format,
-        opted_out: says("false", &traits.labels, &traits.annotations)
-            || meta.is_some_and(|meta| says("false", &meta.labels, &meta.annotations)),
+        opted_out: asks_to_opt_out && !spec.is_some_and(|spec| spec.forbid_opt_out),
         bare: traits.owner.is_none() && !says("true", &traits.labels, &traits.annotations),
         under_vpa: namespace.iter().flat_map(|n| n.vpas.values()).any(|target| lineage.contains(target)),
         under_hpa: PerResource::from_fn(|resource| hpas().any(|hpa| hpa.on_utilization[resource])),
+        read_by_container: traits.reads_requests,
         outside_rollout: spec.and_then(|spec| spec.rollout_percent).is_some_and(|percent| {
             !in_rollout(namespace_name, &workload(namespace, pod_name, traits), percent)
         }),
@@ -73,6 +77,21 @@ pub fn exemptions(
 ) -> PerResource<Option<Exemption>> {
     let facts = facts(index, namespace, pod_name, &pod.traits);
     PerResource::from_fn(|resource| exemption(&facts, &pod.shape.original, resource))
+}
+
+/// What a new Pod's containers are sized by. `None` unless its policy oversells by workload.
+pub fn sizing<'a>(
+    index: &Index,
+    namespace: &str,
+    traits: &'a Traits,
+    profile: Option<&'a WorkloadProfile>,
+    now: i64,
+) -> Option<WorkloadSizing<'a>> {
+    if index.policy_for(namespace)?.way() != Way::ByWorkload {
+        return None;
+    }
+    let cluster_pressure = index.cluster_pressure(now);
+    Some(WorkloadSizing { profile, images: &traits.images, cluster_pressure, has_started: false })
 }
 
 /// The strictest of a namespace's LimitRanges.
@@ -132,10 +151,15 @@ pub fn grants(
     learned: PerResource<f64>,
 ) -> PerResource<Grant> {
     let pool = policy.spec.oversell.node_pools.iter().find(|pool| nodes_of_pod.is_within(pool));
-    let caps = index.stepped_caps(policy.ratio_caps(), now);
+    let caps = match policy.way() {
+        Way::ByNamespace => index.stepped_caps(policy.ratio_caps(), now),
+        // Pressure moves each size toward its peak instead.
+        Way::ByWorkload => policy.ratio_caps(),
+    };
     PerResource::from_fn(|resource: Resource| {
         let label = namespace.meta.as_ref().and_then(|meta| meta.labels.get(ratio_label(resource)));
         let offer = Offer {
+            way: policy.way(),
             learned: learned[resource],
             policy: policy.ratio(resource).fixed,
             node_pool: pool.and_then(|pool| PerResource { cpu: pool.cpu, memory: pool.memory }[resource]),

@@ -8,6 +8,7 @@ use tidemark_cluster::slim::Name;
 use tidemark_engine::MOST_SLOTS_AHEAD;
 use tidemark_features::{PerResource, Signal, Slot};
 use tidemark_plumbing::supervisor::{rest, while_waiting};
+use tidemark_policy::ratio::HIGHEST_CAPS;
 use tidemark_state::{Identity, Sample, StateError};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -146,6 +147,8 @@ impl Sampler {
                 continue;
             };
             let caps = index.policy_for(&name).map_or(snapshot.settings().caps, |policy| policy.ratio_caps());
+            // These cap the namespace's one ratio, which is learned whichever way the policy oversells.
+            let caps = PerResource::from_fn(|resource| caps[resource].min(HIGHEST_CAPS[resource]));
             let caps = index.stepped_caps(caps, tidemark_cluster::now());
             if self.identified.get(&name).is_none_or(|known| known.uid != meta.uid || known.caps != caps) {
                 changed.push(Identity { name, uid: meta.uid.clone(), caps });

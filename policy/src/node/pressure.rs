@@ -12,10 +12,19 @@ pub fn is_pressed(hot: usize, measured: usize, share: f64) -> bool {
     hot > 0 && hot as f64 >= share * measured as f64 - 1e-9
 }
 
+/// What is left of the pressure `calm` seconds after it was last seen: from 1 to 0, in ten steps.
+pub fn remaining(calm: i64, recovery: i64) -> f64 {
+    1.0 - steps_taken(calm, recovery) as f64 / STEPS as f64
+}
+
+fn steps_taken(calm: i64, recovery: i64) -> i64 {
+    (calm.saturating_mul(STEPS) / recovery.max(1)).clamp(0, STEPS)
+}
+
 /// The most that any cap may be, `calm` seconds after pressure was last seen. It is `pressed` at first,
 /// and rises in ten steps over `recovery` seconds.
 pub fn ceiling(pressed: PerResource<f64>, calm: i64, recovery: i64) -> PerResource<f64> {
-    let steps = (calm.saturating_mul(STEPS) / recovery.max(1)).clamp(0, STEPS);
+    let steps = steps_taken(calm, recovery);
     PerResource::from_fn(|r| {
         let cap = pressed[r] + (HIGHEST_CAPS[r] - pressed[r]) * steps as f64 / STEPS as f64;
         (cap * 100.0).round() / 100.0

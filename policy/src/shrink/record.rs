@@ -6,7 +6,7 @@ use tidemark_features::{PerResource, Quantity, Resource};
 
 use super::rounding::{ONE, millionths};
 use crate::pod::{Container, PodResources};
-use crate::ratio::HIGHEST_CAPS;
+use crate::sizing::HIGHEST_WORKLOAD_CAPS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ShrunkRequest {
@@ -57,8 +57,12 @@ impl OriginalRequests {
         for container in &mut original.containers {
             for resource in Resource::ALL {
                 let Some(entry) = self.0.get(&container.name).and_then(|own| own[resource]) else { continue };
-                let declared =
-                    plausible(container, resource, entry.declared, millionths(HIGHEST_CAPS[resource]));
+                let declared = plausible(
+                    container,
+                    resource,
+                    entry.declared,
+                    millionths(HIGHEST_WORKLOAD_CAPS[resource]),
+                );
                 container.resources.requests[resource] = declared.or(container.resources.requests[resource]);
             }
         }

@@ -128,6 +128,6 @@ fn a_forged_record_gains_nothing() {
     assert_eq!(outcome(claim("64", "100m"), &pinned(2.0)), ["100m", "200m"], "as if 200m were declared");
     assert_eq!(outcome(claim("100m", "100m"), &pinned(2.0)), ["50m", "100m"], "that shrinks nothing");
     assert_eq!(outcome(claim("200m", "100m"), &pinned(1.0)), ["100m", "100m"], "with no overselling");
-    assert_eq!(requests(&claim("64", "1").original(&pod(&[("app", "100m", "")]))), ["300m"]);
+    assert_eq!(requests(&claim("64", "1").original(&pod(&[("app", "100m", "")]))), ["10"]);
     assert_eq!(requests(&claim("64", "1").original(&pod(&[("app", "100m", "150m")]))), ["150m"]);
 }

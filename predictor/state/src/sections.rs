@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tidemark_features::{PerResource, Slot};
 use tidemark_policy::node::ledger::PastEviction;
 use tidemark_policy::peaks::Peaks;
+use tidemark_policy::sizing::Profiles;
 use tidemark_storage::Unreadable;
 use tidemark_storage::records::{Record, Section, names};
 
@@ -24,6 +25,7 @@ pub enum NamespaceSection {
     Decisions(Arc<Decisions>),
     Charts(Arc<PerResource<ChartHistory>>),
     Peaks(Arc<Peaks>),
+    Profiles(Arc<Profiles>),
     PastSavings(Arc<DailySavings>),
     /// The open day is apart from the others, since it changes all the time and goes to every replica.
     TodaysSavings(Arc<DailySavings>),
@@ -35,6 +37,7 @@ impl NamespaceSection {
             Self::Decisions(decisions) => decisions.to_section(names::DECISIONS),
             Self::Charts(charts) => charts.to_section(names::CHARTS),
             Self::Peaks(peaks) => peaks.to_section(names::PEAKS),
+            Self::Profiles(profiles) => profiles.to_section(names::PROFILES),
             Self::PastSavings(savings) => savings.to_section(names::PAST_SAVINGS),
             Self::TodaysSavings(savings) => savings.to_section(names::TODAYS_SAVINGS),
         }
@@ -45,6 +48,7 @@ impl NamespaceSection {
             names::DECISIONS => read(section).map(Self::Decisions),
             names::CHARTS => read(section).map(Self::Charts),
             names::PEAKS => read(section).map(Self::Peaks),
+            names::PROFILES => read(section).map(Self::Profiles),
             names::PAST_SAVINGS => read(section).map(Self::PastSavings),
             names::TODAYS_SAVINGS => read(section).map(Self::TodaysSavings),
             _ => Err(Unreadable::UnknownName),
@@ -57,6 +61,7 @@ pub struct NamespaceSections {
     pub decisions: Arc<Decisions>,
     pub charts: Arc<PerResource<ChartHistory>>,
     pub peaks: Arc<Peaks>,
+    pub profiles: Arc<Profiles>,
     pub past_savings: Arc<DailySavings>,
     pub todays_savings: Arc<DailySavings>,
     /// The sections that this release cannot read. They are stored again as they were found.
@@ -69,17 +74,19 @@ impl NamespaceSections {
             NamespaceSection::Decisions(decisions) => self.decisions = decisions,
             NamespaceSection::Charts(charts) => self.charts = charts,
             NamespaceSection::Peaks(peaks) => self.peaks = peaks,
+            NamespaceSection::Profiles(profiles) => self.profiles = profiles,
             NamespaceSection::PastSavings(savings) => self.past_savings = savings,
             NamespaceSection::TodaysSavings(savings) => self.todays_savings = savings,
         }
     }
 
-    pub(crate) fn all(&self) -> [NamespaceSection; 5] {
-        let Self { decisions, charts, peaks, past_savings, todays_savings, unreadable: _ } = self;
+    pub(crate) fn all(&self) -> [NamespaceSection; 6] {
+        let Self { decisions, charts, peaks, profiles, past_savings, todays_savings, unreadable: _ } = self;
         [
             NamespaceSection::Decisions(decisions.clone()),
             NamespaceSection::Charts(charts.clone()),
             NamespaceSection::Peaks(peaks.clone()),
+            NamespaceSection::Profiles(profiles.clone()),
             NamespaceSection::PastSavings(past_savings.clone()),
             NamespaceSection::TodaysSavings(todays_savings.clone()),
         ]

@@ -5,5 +5,6 @@ pub mod convert;
 mod engine;
 mod model;
 mod nodes;
+mod profiles;
 mod sections;
 mod series;

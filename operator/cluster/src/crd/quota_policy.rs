@@ -6,7 +6,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidemark_features::{MIB, Quantity, Resource};
-use tidemark_policy::ratio::{DEFAULT_CAPS, HIGHEST_CAPS};
+use tidemark_policy::ratio::HIGHEST_CAPS;
+use tidemark_policy::sizing::HIGHEST_WORKLOAD_CAPS;
 
 use super::admission::NodePoolSpec;
 use super::common::{Condition, LabelSelector, Mode, ResourceAmounts};
@@ -58,7 +59,7 @@ pub struct QuotaPolicySpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 5000))]
     pub per_namespace: BTreeMap<String, NamespaceSpec>,
-    /// Divides the requests of new Pods by a ratio.
+    /// Lowers the requests of new Pods.
     #[serde(default)]
     pub oversell: OversellSpec,
 }
@@ -220,16 +221,29 @@ pub struct NamespaceSpec {
     pub weight: Option<f64>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OversellBy {
+    #[default]
+    Namespace,
+    Workload,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [within_namespace_cap(Resource::Cpu), within_namespace_cap(Resource::Memory)]))]
 pub struct OversellSpec {
     #[serde(default)]
     pub enabled: bool,
+    /// Namespace divides all requests by one ratio. Workload sizes each container by its own usage.
     #[serde(default)]
-    #[schemars(transform = capped(DEFAULT_CAPS.cpu, HIGHEST_CAPS.cpu))]
+    pub by: OversellBy,
+    /// By Namespace, the cap is 2 by default and at most 3. By Workload, it is 10 and at most 100.
+    #[serde(default)]
+    #[schemars(transform = ranged(HIGHEST_WORKLOAD_CAPS.cpu))]
     pub cpu: RatioSpec,
+    /// The cap is 1 by default, which is off. By Namespace it is at most 1.3, and by Workload 4.
     #[serde(default)]
-    #[schemars(transform = capped(DEFAULT_CAPS.memory, HIGHEST_CAPS.memory))]
+    #[schemars(transform = ranged(HIGHEST_WORKLOAD_CAPS.memory))]
     pub memory: RatioSpec,
     /// Ratios for Pods that can run in one node pool only. The first that applies wins.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -242,6 +256,19 @@ pub struct OversellSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 100))]
     pub rollout_percent: Option<u8>,
+    /// Ignores `tidemark.io/oversell: "false"` on Pods and namespaces. Nodes can still opt out.
+    #[serde(default)]
+    pub forbid_opt_out: bool,
+}
+
+fn within_namespace_cap(resource: Resource) -> serde_json::Value {
+    let highest = HIGHEST_CAPS[resource];
+    let within =
+        |field: &str| format!("(!has(self.{resource}.{field}) || self.{resource}.{field} <= {highest:?})");
+    serde_json::json!({
+        "rule": format!("self.by == 'Workload' || !has(self.{resource}) || ({} && {})", within("max"), within("fixed")),
+        "message": format!("{resource}.max and {resource}.fixed must be less than or equal to {highest}, unless by is Workload"),
+    })
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -254,17 +281,24 @@ pub struct RatioSpec {
     pub fixed: Option<f64>,
 }
 
-/// Gives a [`RatioSpec`] the range and the default cap of its resource.
-pub fn capped(default: f64, highest: f64) -> impl FnMut(&mut schemars::Schema) {
+/// Gives a [`RatioSpec`] its range.
+fn ranged(highest: f64) -> impl FnMut(&mut schemars::Schema) {
     move |schema| {
         for field in ["max", "fixed"] {
             if let Some(property) = schema.pointer_mut(&format!("/properties/{field}")) {
                 property["minimum"] = 1.into();
                 property["maximum"] = highest.into();
-                if field == "max" {
-                    property["default"] = default.into();
-                }
             }
+        }
+    }
+}
+
+/// Gives a [`RatioSpec`] its range and its default cap.
+pub fn capped(default: f64, highest: f64) -> impl FnMut(&mut schemars::Schema) {
+    move |schema| {
+        ranged(highest)(schema);
+        if let Some(max) = schema.pointer_mut("/properties/max") {
+            max["default"] = default.into();
         }
     }
 }

@@ -90,6 +90,12 @@ impl Index {
         })
     }
 
+    /// From 1, while the cluster is under pressure, to 0 once it has recovered.
+    pub fn cluster_pressure(&self, now: i64) -> f64 {
+        let enforced = self.node_policies.values().filter(|rules| self.enforces_on_nodes(rules));
+        enforced.map(|rules| rules.remaining_pressure(now)).fold(0.0, f64::max)
+    }
+
     /// The ratio that a node's allocatable should have, once its Pods allow.
     pub fn node_ratio(&self, name: &str, labels: &Labels, now: i64) -> PerResource<f64> {
         let opted_out = labels.get(names::OVERSELL).is_some_and(|value| value == "false");

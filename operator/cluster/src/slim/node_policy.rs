@@ -80,6 +80,13 @@ impl NodeRules {
         Some(self.status.last_pressure_time.as_ref()?.parse::<jiff::Timestamp>().ok()?.as_second())
     }
 
+    /// What cap stepping has left of the last pressure, from 1 to 0.
+    pub fn remaining_pressure(&self, now: i64) -> f64 {
+        let stepping = self.spec.cap_stepping;
+        let pressed_at = self.pressed_at().filter(|_| stepping.enabled);
+        pressed_at.map_or(0.0, |at| pressure::remaining(now - at, stepping.recovery_seconds.into()))
+    }
+
     /// The most that cap stepping allows any cap to be, were it enforced.
     pub fn ceiling(&self, pressed_at: Option<i64>, now: i64) -> PerResource<f64> {
         let stepping = self.spec.cap_stepping;

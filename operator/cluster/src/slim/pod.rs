@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
-use tidemark_features::PerResource;
+use tidemark_features::{PerResource, Resource};
 use tidemark_plumbing::versioned::Unreadable;
+use tidemark_policy::sizing::ImageId;
 
 use super::meta::{Name, Owner, count, ours, seconds};
 use super::placement::Placement;
@@ -42,6 +43,34 @@ impl Resize {
     }
 }
 
+fn all_containers(spec: &core::PodSpec) -> impl Iterator<Item = &core::Container> {
+    spec.containers.iter().chain(spec.init_containers.iter().flatten())
+}
+
+fn resize_restarts(spec: &core::PodSpec, resource: Resource) -> bool {
+    let mut policies = all_containers(spec).flat_map(|container| container.resize_policy.iter().flatten());
+    policies.any(|policy| policy.resource_name == resource.name() && policy.restart_policy != "NotRequired")
+}
+
+/// Whether an environment variable, or a file of the downward API, holds a request for this resource.
+fn reads_request(spec: &core::PodSpec, resource: Resource) -> bool {
+    let variables = all_containers(spec).flat_map(|container| container.env.iter().flatten());
+    let mut selectors: Vec<_> =
+        variables.filter_map(|variable| variable.value_from.as_ref()?.resource_field_ref.as_ref()).collect();
+    for volume in spec.volumes.iter().flatten() {
+        let plain = volume.downward_api.iter().flat_map(|source| source.items.iter().flatten());
+        let sources = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
+        let projected = sources.filter_map(|source| source.downward_api.as_ref()?.items.as_ref()).flatten();
+        selectors.extend(plain.chain(projected).filter_map(|file| file.resource_field_ref.as_ref()));
+    }
+    selectors.iter().any(|selector| selector.resource.strip_prefix("requests.") == Some(resource.name()))
+}
+
+/// Whether the kubelet has evicted the Pod, as it does when its node is short of something.
+fn is_evicted(status: &core::PodStatus) -> bool {
+    status.reason.as_deref() == Some("Evicted")
+}
+
 /// Times are Unix seconds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
@@ -61,6 +90,12 @@ pub struct Pod {
     pub lacks: PerResource<bool>,
     pub restarts: u32,
     pub last_oom_kill: Option<i64>,
+    /// The container of `last_oom_kill`.
+    pub oom_killed: Option<Name>,
+    /// Whether the kubelet has evicted it.
+    pub evicted: bool,
+    /// When the container that started last did so, or else when the Pod was created.
+    pub started: i64,
 }
 
 impl Pod {
@@ -88,8 +123,6 @@ impl Pod {
         if let Some(json) = annotations.get(names::TIDE) {
             newer_format |= matches!(tide::decode(json), Err(Unreadable::Newer(_)));
         }
-        let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
-        let mut resize_policies = containers.flat_map(|container| container.resize_policy.iter().flatten());
         let traits = Traits {
             owner: Owner::of(meta),
             priority: spec.priority.unwrap_or(0),
@@ -103,8 +136,14 @@ impl Pod {
                 .flatten()
                 .any(|v| v.empty_dir.is_some() || v.host_path.is_some()),
             placement: Placement::new(pod),
-            resize_restarts: resize_policies
-                .any(|it| it.resource_name == "cpu" && it.restart_policy != "NotRequired"),
+            resize_restarts: resize_restarts(spec, Resource::Cpu),
+            memory_resize_restarts: resize_restarts(spec, Resource::Memory),
+            reads_requests: PerResource::from_fn(|resource| reads_request(spec, resource)),
+            images: all_containers(spec)
+                .filter_map(|container| {
+                    Some((container.name.clone(), ImageId::of(container.image.as_ref()?)))
+                })
+                .collect(),
             newer_format,
             labels: ours(meta.labels.as_ref()),
             annotations,
@@ -116,9 +155,16 @@ impl Pod {
         });
         let scheduled =
             status.conditions.iter().flatten().find(|condition| condition.type_ == "PodScheduled");
-        let endings = container_statuses(status)
-            .flat_map(|container| [&container.state, &container.last_state])
-            .filter_map(|state| state.as_ref()?.terminated.as_ref());
+        let mut last_oom_kill = None;
+        let mut started = None;
+        for container in container_statuses(status) {
+            for state in container.state.iter().chain(&container.last_state) {
+                let kill = state.terminated.as_ref().filter(|it| it.reason.as_deref() == Some("OOMKilled"));
+                let killed_at = kill.and_then(|kill| seconds(kill.finished_at.as_ref()));
+                last_oom_kill = last_oom_kill.max(killed_at.map(|at| (at, container.name.as_str())));
+                started = started.max(state.running.as_ref().and_then(|it| seconds(it.started_at.as_ref())));
+            }
+        }
         Self {
             uid: meta.uid.as_deref().unwrap_or_default().into(),
             shape: pool.shapes.intern(shape),
@@ -149,10 +195,10 @@ impl Pod {
             restarts: container_statuses(status)
                 .map(|c| count(Some(c.restart_count)))
                 .fold(0, u32::saturating_add),
-            last_oom_kill: endings
-                .filter(|ending| ending.reason.as_deref() == Some("OOMKilled"))
-                .filter_map(|ending| seconds(ending.finished_at.as_ref()))
-                .max(),
+            last_oom_kill: last_oom_kill.map(|(at, _)| at),
+            oom_killed: last_oom_kill.map(|(_, container)| pool.names.intern(container)),
+            evicted: is_evicted(status),
+            started: started.unwrap_or(created),
         }
     }
 

@@ -3,7 +3,9 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use tidemark_features::PerResource;
 use tidemark_policy::pod::{Amounts, PodResources, Qos};
+use tidemark_policy::sizing::ImageId;
 
 use super::meta::{Labels, Owner};
 use super::placement::Placement;
@@ -41,6 +43,12 @@ pub struct Traits {
     pub placement: Placement,
     /// Whether a change of CPU would restart a container.
     pub resize_restarts: bool,
+    /// Whether a change of memory would restart a container.
+    pub memory_resize_restarts: bool,
+    /// Whether a request feeds an environment variable or a file of the downward API.
+    pub reads_requests: PerResource<bool>,
+    /// By the name of the container.
+    pub images: Vec<(String, ImageId)>,
     /// Whether a newer Tidemark wrote one of the annotations that are read back. Such a Pod is left alone.
     pub newer_format: bool,
     /// The labels under `tidemark.io/`.

@@ -6,11 +6,11 @@ use kube::ResourceExt;
 use tidemark_features::{PerResource, Quantity, Resource};
 use tidemark_policy::pod::Stated;
 use tidemark_policy::quota::GrowthRule;
-use tidemark_policy::ratio::{DEFAULT_CAPS, HIGHEST_CAPS};
+use tidemark_policy::way::Way;
 
 use crate::crd::{
-    BudgetSpec, GrowthSpec, LOWEST_WEIGHT, QuotaPolicy, QuotaPolicySpec, QuotaPolicyStatus, RatioSpec,
-    ResourceAmounts,
+    BudgetSpec, GrowthSpec, LOWEST_WEIGHT, OversellBy, QuotaPolicy, QuotaPolicySpec, QuotaPolicyStatus,
+    RatioSpec, ResourceAmounts,
 };
 
 /// The limits on one namespace's quota. `None` is left to the defaults.
@@ -165,8 +165,17 @@ impl Policy {
         }
     }
 
+    pub fn way(&self) -> Way {
+        match self.spec.oversell.by {
+            OversellBy::Namespace => Way::ByNamespace,
+            OversellBy::Workload => Way::ByWorkload,
+        }
+    }
+
     /// The caps hold whether or not overselling is enabled, so a forecast shows what it would gain.
     pub fn ratio_caps(&self) -> PerResource<f64> {
-        PerResource::from_fn(|r| self.ratio(r).max.unwrap_or(DEFAULT_CAPS[r]).clamp(1.0, HIGHEST_CAPS[r]))
+        let default = self.way().default_caps();
+        let highest = self.way().highest_caps();
+        PerResource::from_fn(|r| self.ratio(r).max.unwrap_or(default[r]).clamp(1.0, highest[r]))
     }
 }

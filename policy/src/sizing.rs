@@ -1,0 +1,26 @@
+//! Sizing by workload: each container's requests come from its own history.
+//!
+//! Give each slot's usage to [`Profiles::observe`]. [`WorkloadSizing::size`] then says what a container
+//! needs, and `shrink::plan` keeps that between the declared request ÷ the cap and the declared request.
+
+mod change;
+mod container;
+mod histogram;
+mod kill;
+mod profiles;
+mod size;
+
+pub use change::{ImageId, Tracked};
+pub use container::{ContainerProfile, ContainerSample, DailyPeak, STARTUP_SECONDS};
+pub use histogram::CpuHistogram;
+pub use kill::{KillFacts, is_kill_by_node};
+pub use profiles::{Profiles, WorkloadProfile, WorkloadSample, is_job};
+pub use size::{Size, SizeReason, WorkloadSizing};
+use tidemark_features::PerResource;
+
+/// Memory is not oversold unless asked for, since it cannot be throttled.
+pub const DEFAULT_WORKLOAD_CAPS: PerResource<f64> = PerResource { cpu: 10.0, memory: 1.0 };
+pub const HIGHEST_WORKLOAD_CAPS: PerResource<f64> = PerResource { cpu: 100.0, memory: 4.0 };
+
+#[cfg(test)]
+mod tests;

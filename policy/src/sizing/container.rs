@@ -1,0 +1,177 @@
+//! What is remembered of one container of one workload. Stored, it takes at most 1 KiB.
+
+use tidemark_features::{DAY, PerResource, Quantity, Resource, Slot, narrow};
+
+use super::change::{ImageId, Tracked};
+use super::histogram::CpuHistogram;
+use crate::pod::Stated;
+
+/// A container counts as starting for this long.
+pub const STARTUP_SECONDS: i64 = 300;
+/// The days with samples whose peaks are kept: a whole week, and today.
+const PEAK_DAYS: usize = 8;
+/// The days with a start whose need is kept, however long ago they were.
+const STARTUP_DAYS: usize = 3;
+
+/// The share of slots in which CPU usage should pass the high quantile.
+const CPU_RISK: f64 = 0.01;
+/// The range within which the quantile corrects itself, as the share of slots above it.
+const LEAST_TAIL: f64 = 0.001;
+const MOST_TAIL: f64 = CPU_RISK;
+/// What one slot above the quantile takes off that share. A hundred slots below it give that back.
+const TAIL_STEP: f64 = 0.001;
+/// The part of the way from the mean to the high quantile that is reserved. Bursts on one node seldom
+/// coincide, so they share the rest. Steady usage is reserved whole.
+const BURST_SHARE: f64 = 0.87;
+
+/// The factor on the week's peak of memory: at first, and its range.
+const FIRST_MEMORY_MARGIN: f64 = 1.25;
+const LEAST_MEMORY_MARGIN: f64 = 1.15;
+const MOST_MEMORY_MARGIN: f64 = 1.5;
+/// What usage beyond the margin adds to it, and what each day takes off.
+const MEMORY_MARGIN_RISE: f64 = 0.1;
+const MEMORY_MARGIN_FALL: f64 = 0.01;
+
+/// One container in one slot, over all the Pods of its workload.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ContainerSample {
+    /// The most that any one Pod used, in cores and bytes. `None` is unknown.
+    pub used: PerResource<Option<f64>>,
+    /// The most cores that it used within [`STARTUP_SECONDS`] of a start, if it has just started.
+    pub startup_cpu: Option<f64>,
+    /// What the newest Pod declares and runs, where that is known.
+    pub declared: Stated,
+    pub image: Option<ImageId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DailyPeak {
+    /// Days since the Unix epoch.
+    pub day: i64,
+    /// Cores or bytes.
+    pub peak: f32,
+}
+
+/// Raises today's peak, and keeps the newest `kept` days. Returns whether the day is a new one.
+fn raise(peaks: &mut Vec<DailyPeak>, day: i64, amount: f64, kept: usize) -> bool {
+    if let Some(newest) = peaks.last_mut().filter(|newest| newest.day >= day) {
+        newest.peak = newest.peak.max(narrow(amount));
+        return false;
+    }
+    peaks.push(DailyPeak { day, peak: narrow(amount) });
+    peaks.drain(..peaks.len().saturating_sub(kept));
+    true
+}
+
+fn highest(peaks: &[DailyPeak]) -> Option<f64> {
+    peaks.iter().map(|day| f64::from(day.peak)).reduce(f64::max)
+}
+
+/// It ages only on days with samples, so a weekly job is remembered as long as a nightly one, in runs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ContainerProfile {
+    /// Slots with a sample, counted up to a day's worth.
+    pub slots: PerResource<i64>,
+    pub last_slot: Slot,
+    pub cpu: CpuHistogram,
+    /// The share of the histogram that lies above the high quantile.
+    pub cpu_tail: f64,
+    pub memory_margin: f64,
+    /// Oldest first.
+    pub peaks: PerResource<Vec<DailyPeak>>,
+    pub startup_cpu: Vec<DailyPeak>,
+    pub image: Tracked<ImageId>,
+    pub declared: PerResource<Tracked<Quantity>>,
+}
+
+impl Default for ContainerProfile {
+    fn default() -> Self {
+        Self {
+            slots: PerResource::default(),
+            last_slot: Slot(0),
+            cpu: CpuHistogram::default(),
+            cpu_tail: CPU_RISK,
+            memory_margin: FIRST_MEMORY_MARGIN,
+            peaks: PerResource::default(),
+            startup_cpu: Vec::new(),
+            image: Tracked::default(),
+            declared: PerResource::default(),
+        }
+    }
+}
+
+impl ContainerProfile {
+    /// Takes in a slot, which counts as `evidence` slots for a new image or request.
+    pub(super) fn observe(&mut self, slot: Slot, sample: &ContainerSample, evidence: i64) {
+        let day = slot.0.div_euclid(DAY);
+        let usable = |amount: Option<f64>| amount.filter(|amount| (0.0..f64::INFINITY).contains(amount));
+        self.last_slot = slot;
+        if let Some(cores) = usable(sample.used.cpu) {
+            self.observe_cpu(day, cores);
+        }
+        if let Some(bytes) = usable(sample.used.memory) {
+            self.observe_memory(day, bytes);
+        }
+        if let Some(cores) = usable(sample.startup_cpu) {
+            raise(&mut self.startup_cpu, day, cores, STARTUP_DAYS);
+        }
+        self.observe_spec(sample, evidence);
+    }
+
+    pub(super) fn observe_spec(&mut self, sample: &ContainerSample, evidence: i64) {
+        if let Some(image) = sample.image {
+            self.image.observe(image, evidence);
+        }
+        for resource in Resource::ALL {
+            if let Some(declared) = sample.declared[resource] {
+                self.declared[resource].observe(declared, evidence);
+            }
+        }
+    }
+
+    fn observe_cpu(&mut self, day: i64, cores: f64) {
+        if self.slots.cpu >= DAY {
+            let missed = cores > self.cpu.passed_in(self.cpu_tail);
+            let step = TAIL_STEP * (CPU_RISK - f64::from(missed));
+            self.cpu_tail = (self.cpu_tail + step).clamp(LEAST_TAIL, MOST_TAIL);
+        }
+        if raise(&mut self.peaks.cpu, day, cores, PEAK_DAYS) {
+            self.cpu.age_one_day();
+        }
+        self.cpu.add(cores);
+        self.slots.cpu = DAY.min(self.slots.cpu + 1);
+    }
+
+    fn observe_memory(&mut self, day: i64, bytes: f64) {
+        if self.slots.memory >= DAY && self.memory_size().is_some_and(|size| bytes > size) {
+            self.memory_margin = (self.memory_margin + MEMORY_MARGIN_RISE).min(MOST_MEMORY_MARGIN);
+        }
+        let has_a_week = self.peaks.memory.len() >= PEAK_DAYS;
+        if raise(&mut self.peaks.memory, day, bytes, PEAK_DAYS) && has_a_week {
+            self.memory_margin = (self.memory_margin - MEMORY_MARGIN_FALL).max(LEAST_MEMORY_MARGIN);
+        }
+        self.slots.memory = DAY.min(self.slots.memory + 1);
+    }
+
+    /// The most that it has used in its last week, in cores or bytes.
+    pub fn peak(&self, resource: Resource) -> Option<f64> {
+        highest(&self.peaks[resource])
+    }
+
+    /// The most cores that it has needed in order to start.
+    pub fn startup_peak(&self) -> Option<f64> {
+        highest(&self.startup_cpu)
+    }
+
+    /// The cores that its usage alone calls for.
+    pub fn cpu_size(&self) -> Option<f64> {
+        let high = self.cpu.passed_in(self.cpu_tail).min(self.peak(Resource::Cpu)?);
+        let mean = self.cpu.mean().min(high);
+        Some(mean + BURST_SHARE * (high - mean))
+    }
+
+    /// The bytes that its usage alone calls for.
+    pub fn memory_size(&self) -> Option<f64> {
+        Some(self.peak(Resource::Memory)? * self.memory_margin)
+    }
+}

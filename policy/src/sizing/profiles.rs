@@ -1,0 +1,146 @@
+//! The profiles of one namespace's workloads.
+
+use std::collections::BTreeMap;
+
+use tidemark_features::{DAY, Resource, SLOT_SECONDS, Slot, WEEK};
+
+use super::container::{ContainerProfile, ContainerSample};
+use crate::peaks::{MAX_CONTAINERS, MAX_WORKLOADS};
+use crate::ratio::{Distress, withheld_after};
+
+/// A job is known once this many runs have ended.
+const RUNS_TO_KNOW: i64 = 3;
+/// Slots without a sample after which a container is forgotten. A job may be a monthly one.
+const FORGET_AFTER: i64 = WEEK + DAY;
+const FORGET_JOB_AFTER: i64 = 5 * WEEK;
+/// How long a kill or an eviction keeps a workload at its declared memory.
+const MEMORY_HOLD_SECONDS: i64 = WEEK * SLOT_SECONDS;
+
+/// Whether a workload, named as `CronJob/report`, runs to an end again and again.
+pub fn is_job(workload: &str) -> bool {
+    workload.starts_with("CronJob/") || workload.starts_with("Job/")
+}
+
+/// One workload in one slot.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WorkloadSample {
+    /// By name.
+    pub containers: Vec<(String, ContainerSample)>,
+    /// For a job, a number that rises from each run to the next, such as the time of its start.
+    pub run: Option<i64>,
+    pub distress: Distress,
+}
+
+/// One workload, over all its Pods, past and present.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WorkloadProfile {
+    /// By name.
+    pub containers: BTreeMap<String, ContainerProfile>,
+    /// The newest slot with a sample.
+    pub last_slot: Slot,
+    /// The newest slot of which its usage is known: it was measured, or it had no running Pod.
+    pub known_until: Slot,
+    /// The runs of a job that have been seen, and the number of the newest.
+    pub runs: i64,
+    pub last_run: Option<i64>,
+    /// The share of the way back to its declared CPU that throttling or pressure has given it.
+    pub cpu_given_back: f64,
+    /// Until this time, in Unix seconds, it keeps its declared memory.
+    pub memory_held_until: i64,
+}
+
+impl WorkloadProfile {
+    /// Takes in a slot that is over. Slots come in order, and one that does not is ignored.
+    pub fn observe(&mut self, slot: Slot, sample: &WorkloadSample) {
+        if slot <= self.last_slot {
+            return;
+        }
+        let mut evidence = 1;
+        if sample.run > self.last_run {
+            self.runs += 1;
+            self.last_run = sample.run;
+            // A new image or request is trusted after as many runs as a new job is.
+            evidence = DAY / RUNS_TO_KNOW;
+        }
+        let idle_slots = if self.last_slot == Slot(0) { 0 } else { slot - self.last_slot - 1 };
+        self.cpu_given_back = withheld_after(self.cpu_given_back, &sample.distress, idle_slots);
+        self.last_slot = slot;
+        self.known_until = self.known_until.max(slot);
+        for (name, container) in &sample.containers {
+            if !self.containers.contains_key(name) && self.containers.len() < MAX_CONTAINERS {
+                self.containers.insert(name.clone(), ContainerProfile::default());
+            }
+            if let Some(profile) = self.containers.get_mut(name) {
+                profile.observe(slot, container, evidence);
+            }
+        }
+    }
+
+    /// Notes what the containers declare and run now, without waiting for the slot to end.
+    pub fn observe_specs(&mut self, sample: &WorkloadSample) {
+        for (name, container) in &sample.containers {
+            if let Some(profile) = self.containers.get_mut(name) {
+                profile.observe_spec(container, 0);
+            }
+        }
+    }
+
+    /// Keeps the declared memory for a week from `killed_at`, in Unix seconds.
+    pub fn hold_memory(&mut self, killed_at: i64) {
+        self.memory_held_until = self.memory_held_until.max(killed_at.saturating_add(MEMORY_HOLD_SECONDS));
+    }
+
+    pub fn holds_memory(&self, now: i64) -> bool {
+        now < self.memory_held_until
+    }
+
+    /// Whether there has been a day of samples, or three whole runs of a job.
+    pub fn knows(&self, container: &ContainerProfile, resource: Resource, now: Slot) -> bool {
+        let is_running = now - self.last_slot <= 1;
+        let ended_runs = self.runs - i64::from(is_running);
+        let slots = container.slots[resource];
+        slots >= DAY || (ended_runs >= RUNS_TO_KNOW && slots >= RUNS_TO_KNOW)
+    }
+}
+
+/// By kind and name, as `Deployment/web`, which outlives rollouts and the runs of a CronJob.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profiles(pub BTreeMap<String, WorkloadProfile>);
+
+impl Profiles {
+    pub fn of(&self, workload: &str) -> Option<&WorkloadProfile> {
+        self.0.get(workload)
+    }
+
+    /// The workload's profile, which is made if need be. `None` if the namespace has no room for another.
+    pub fn entry(&mut self, workload: &str, now: Slot) -> Option<&mut WorkloadProfile> {
+        if !self.0.contains_key(workload) {
+            if self.0.len() >= MAX_WORKLOADS {
+                let (oldest, profile) = self.0.iter().min_by_key(|(_, profile)| profile.last_slot)?;
+                // Running workloads keep their place, or they would all push each other out.
+                if now - profile.last_slot <= 1 {
+                    return None;
+                }
+                self.0.remove(&oldest.clone());
+            }
+            self.0.insert(workload.to_owned(), WorkloadProfile::default());
+        }
+        self.0.get_mut(workload)
+    }
+
+    /// Takes in a slot of one workload, once that slot is over.
+    pub fn observe(&mut self, workload: &str, slot: Slot, sample: &WorkloadSample) {
+        if let Some(profile) = self.entry(workload, slot) {
+            profile.observe(slot, sample);
+        }
+    }
+
+    /// Forgets what has not run for long.
+    pub fn expire(&mut self, now: Slot) {
+        self.0.retain(|workload, profile| {
+            let kept_for = if is_job(workload) { FORGET_JOB_AFTER } else { FORGET_AFTER };
+            profile.containers.retain(|_, container| now - container.last_slot <= kept_for);
+            !profile.containers.is_empty() || profile.holds_memory(now.unix_seconds())
+        });
+    }
+}

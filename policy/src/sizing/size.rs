@@ -1,0 +1,151 @@
+//! From a container's profile to the request that it needs, and why.
+
+use std::fmt;
+
+use tidemark_features::{HOUR, Quantity, Resource, Slot};
+
+use super::change::ImageId;
+use super::container::ContainerProfile;
+use super::profiles::WorkloadProfile;
+
+/// The factor on the week's peak of CPU, or on the size of memory, while a change is on trial.
+const CHANGE_MARGIN: f64 = 1.25;
+/// Slots for which usage may be unknown before that has any effect.
+const STALE_AFTER: i64 = HOUR / 2;
+/// Slots of unknown usage over which a size then returns to the declared request.
+const STALE_FADE: i64 = 6 * HOUR;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SizeReason {
+    /// There is under a day of samples, and under three runs. The size is the declared request.
+    Unknown,
+    Quantile,
+    Peak,
+    Startup,
+    NewImage,
+    ChangedRequest,
+    ClusterPressure,
+    Distress,
+    Killed,
+    StaleUsage,
+}
+
+/// It reads on from the container's name.
+impl fmt::Display for SizeReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unknown => "waits for a day of samples, or three runs of a job",
+            Self::Quantile => "gets a high quantile of its week",
+            Self::Peak => "gets its week's peak, with a margin for memory",
+            Self::Startup => "keeps what it needs in order to start",
+            Self::NewImage => "has a new image, and stays above its week's peak for a day",
+            Self::ChangedRequest => "has a changed request, and stays above its week's peak for a day",
+            Self::ClusterPressure => "is nearer its week's peak while the cluster is under pressure",
+            Self::Distress => "gets CPU back after throttling or CPU pressure",
+            Self::Killed => "keeps its declared memory for a week after a kill by the node or an eviction",
+            Self::StaleUsage => "is returning to its declared request, since its usage is missing",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Size {
+    /// Cores or bytes for one Pod. It is above the declared request if that is too small.
+    pub amount: f64,
+    pub reason: SizeReason,
+}
+
+impl Size {
+    pub fn quantity(&self, resource: Resource) -> Quantity {
+        Quantity::covering(resource, self.amount)
+    }
+
+    fn raise_to(&mut self, amount: f64, reason: SizeReason) {
+        if amount > self.amount {
+            *self = Self { amount, reason };
+        }
+    }
+
+    /// Goes this `share` of the way up to `target`.
+    fn raise_toward(&mut self, target: f64, share: f64, reason: SizeReason) {
+        if share > 0.0 {
+            self.raise_to(target - (1.0 - share.min(1.0)) * (target - self.amount), reason);
+        }
+    }
+}
+
+/// All that the sizes of one Pod's containers are decided by.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WorkloadSizing<'a> {
+    pub profile: Option<&'a WorkloadProfile>,
+    /// The Pod's images, by the name of the container. One that is left out counts as unchanged.
+    pub images: &'a [(String, ImageId)],
+    /// From 0, when the cluster is calm, to 1, when it is under pressure.
+    pub cluster_pressure: f64,
+    /// Whether the Pod has started already, as when it is resized in place.
+    pub has_started: bool,
+}
+
+impl WorkloadSizing<'_> {
+    /// What a container needs, before any cap or LimitRange. `now` is in Unix seconds.
+    pub fn size(&self, container: &str, resource: Resource, declared: Quantity, now: i64) -> Size {
+        let slot = Slot::containing(now.saturating_mul(1000));
+        let as_declared = |reason| Size { amount: declared.to_f64(), reason };
+        let Some(workload) = self.profile else { return as_declared(SizeReason::Unknown) };
+        let profile = workload.containers.get(container).filter(|it| workload.knows(it, resource, slot));
+        let mut size = match profile.and_then(|it| self.learned(workload, container, it, resource, declared))
+        {
+            Some(size) => size,
+            None => as_declared(SizeReason::Unknown),
+        };
+        let unknown_slots = slot - workload.known_until - STALE_AFTER;
+        size.raise_toward(
+            declared.to_f64(),
+            unknown_slots as f64 / STALE_FADE as f64,
+            SizeReason::StaleUsage,
+        );
+        if resource == Resource::Cpu {
+            size.raise_toward(declared.to_f64(), workload.cpu_given_back, SizeReason::Distress);
+        } else if workload.holds_memory(now) {
+            size = Size { amount: size.amount.max(declared.to_f64()), reason: SizeReason::Killed };
+        }
+        size
+    }
+
+    /// The most that a container has used, however few its samples are.
+    pub fn peak(&self, container: &str, resource: Resource) -> Option<f64> {
+        self.profile?.containers.get(container)?.peak(resource)
+    }
+
+    fn learned(
+        &self,
+        workload: &WorkloadProfile,
+        container: &str,
+        profile: &ContainerProfile,
+        resource: Resource,
+        declared: Quantity,
+    ) -> Option<Size> {
+        let peak = profile.peak(resource)?;
+        let mut size = match resource {
+            Resource::Memory => Size { amount: profile.memory_size()?, reason: SizeReason::Peak },
+            // A job's run is one burst, and is seen too seldom for a quantile.
+            Resource::Cpu if workload.runs > 0 => Size { amount: peak, reason: SizeReason::Peak },
+            Resource::Cpu => Size { amount: profile.cpu_size()?, reason: SizeReason::Quantile },
+        };
+        let safe_side = CHANGE_MARGIN * size.amount.max(peak);
+        size.raise_toward(peak, self.cluster_pressure, SizeReason::ClusterPressure);
+        if resource == Resource::Cpu && !self.has_started {
+            size.raise_to(profile.startup_peak().unwrap_or(0.0), SizeReason::Startup);
+        }
+        let image = self.images.iter().find(|(name, _)| name == container);
+        if image.is_some_and(|(_, image)| profile.image.changed_from(*image).is_some()) {
+            size.raise_to(safe_side.min(declared.to_f64()), SizeReason::NewImage);
+        }
+        if let Some(before) = profile.declared[resource].changed_from(declared) {
+            // An owner who asks for more may know of a load that the history does not.
+            let added = (declared.to_f64() - before.to_f64()).max(0.0);
+            size.raise_to((safe_side + added).min(declared.to_f64()), SizeReason::ChangedRequest);
+        }
+        Some(size)
+    }
+}
