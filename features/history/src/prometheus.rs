@@ -4,6 +4,7 @@ mod config;
 mod empty;
 mod http;
 mod queries;
+mod workloads;
 
 use std::collections::BTreeMap;
 
@@ -12,6 +13,10 @@ use tidemark_features::{Reading, Resource, Signal, usable};
 pub use self::config::Config;
 use self::empty::EmptyNamespaces;
 use self::http::{Http, blocking};
+pub use self::workloads::{
+    ContainerSlot, ContainerSpec, UtilizationHpa, WorkloadFacts, WorkloadHistory, WorkloadId, WorkloadPages,
+    WorkloadSlot, scheduled_time,
+};
 use crate::error::Error;
 use crate::json::Series;
 use crate::limits::{MAX_RANGE_DAYS, YEARS, within_years};
@@ -35,7 +40,7 @@ pub struct ContainerId {
 /// What is in use now. Whatever is absent is unknown, not zero.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Current {
-    /// [`Signal::CpuUsage`] and [`Signal::MemoryUsage`], always from cAdvisor's metrics.
+    /// Usage, and [`Signal::CpuThrottled`] and [`Signal::CpuPressure`], always from cAdvisor's metrics.
     pub containers: BTreeMap<ContainerId, Reading>,
     /// Throttling, and every signal that has a query in the [`Config`], except requests.
     pub namespaces: BTreeMap<String, Reading>,
@@ -83,13 +88,18 @@ impl Client {
         self.read_history(start, end, Namespaces::All).await
     }
 
-    async fn read_history(&self, start: i64, end: i64, namespaces: Namespaces) -> Result<History, Error> {
+    fn check_range(&self, start: i64, end: i64) -> Result<(), Error> {
         if start > end || ![start, end].iter().all(|time| within_years(time.saturating_mul(1000))) {
             return Err(self.error(format!("the range must run forwards, within {YEARS}")));
         }
         if end - start > MAX_RANGE_DAYS * 86_400 {
             return Err(self.error(format!("the range is over {MAX_RANGE_DAYS} days; shorten it")));
         }
+        Ok(())
+    }
+
+    async fn read_history(&self, start: i64, end: i64, namespaces: Namespaces) -> Result<History, Error> {
+        self.check_range(start, end)?;
         let mut builder = Builder::default();
         builder.notes.origin = self.http.origin.clone();
         let minutes = [(start + STEP_SECONDS - 1) / STEP_SECONDS, end / STEP_SECONDS];
@@ -177,17 +187,12 @@ impl Client {
         let mut current = Current::default();
         for resource in Resource::ALL {
             let signal = Signal::usage(resource);
-            let answer = self.http.get("query", &[("query", &queries::container_usage(resource))]).await;
-            let answer = answer.map_err(|failure| self.error(about(signal, &failure.message)))?;
-            current.warnings.extend(answer.warnings);
-            for mut series in answer.series {
-                let labels = ["namespace", "pod", "container"].map(|label| series.metric.remove(label));
-                if let ([Some(namespace), Some(pod), Some(container)], Some(value)) =
-                    (labels, latest(&series))
-                {
-                    let id = ContainerId { namespace, pod, container };
-                    current.containers.entry(id).or_default().set(signal, value);
-                }
+            let read = self.read_containers(signal, &queries::container_usage(resource), &mut current).await;
+            read.map_err(|message| self.error(about(signal, &message)))?;
+        }
+        for (signal, query) in queries::container_distress() {
+            if let Err(message) = self.read_containers(signal, &query, &mut current).await {
+                current.warnings.push(about(signal, &message));
             }
         }
         for signal in &self.live {
@@ -196,6 +201,24 @@ impl Client {
             }
         }
         Ok(current)
+    }
+
+    async fn read_containers(
+        &self,
+        signal: Signal,
+        query: &str,
+        current: &mut Current,
+    ) -> Result<(), String> {
+        let answer = self.http.get("query", &[("query", query)]).await.map_err(|failure| failure.message)?;
+        current.warnings.extend(answer.warnings);
+        for mut series in answer.series {
+            let labels = ["namespace", "pod", "container"].map(|label| series.metric.remove(label));
+            if let ([Some(namespace), Some(pod), Some(container)], Some(value)) = (labels, latest(&series)) {
+                let id = ContainerId { namespace, pod, container };
+                current.containers.entry(id).or_default().set(signal, value);
+            }
+        }
+        Ok(())
     }
 
     async fn read_now(&self, signal: Signal, current: &mut Current) -> Result<(), String> {

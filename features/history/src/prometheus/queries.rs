@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tidemark_features::{Resource, Signal};
 
 /// An empty `container` is the Pod's total, and `POD` its sandbox.
-const CONTAINERS: &str = r#"{container!="",container!="POD",namespace!="",pod!=""}"#;
+pub const CONTAINERS: &str = r#"{container!="",container!="POD",namespace!="",pod!=""}"#;
 
 /// A series for each container. Restarts and double scrapes repeat series, hence `max`.
 pub fn container_usage(resource: Resource) -> String {
@@ -61,13 +61,29 @@ pub fn empty_namespaces() -> String {
     format!("({existing}) unless on (namespace) ({with_pods})")
 }
 
+const THROTTLED_PERIODS: &str = "container_cpu_cfs_throttled_periods_total";
+const ALL_PERIODS: &str = "container_cpu_cfs_periods_total";
+
+fn container_rate(metric: &str) -> String {
+    format!("max by (namespace, pod, container) (rate({metric}{CONTAINERS}[3m]))")
+}
+
 fn throttled_share() -> String {
-    let periods = |metric| {
-        format!("sum by (namespace) (max by (namespace, pod, container) (rate({metric}{CONTAINERS}[3m])))")
-    };
-    let throttled = "container_cpu_cfs_throttled_periods_total";
-    let all = "container_cpu_cfs_periods_total";
-    format!("{} / ({} > 0)", periods(throttled), periods(all))
+    let periods = |metric| format!("sum by (namespace) ({})", container_rate(metric));
+    format!("{} / ({} > 0)", periods(THROTTLED_PERIODS), periods(ALL_PERIODS))
+}
+
+/// The share of CPU periods that were throttled, for each container where any were.
+pub fn container_throttled() -> String {
+    format!("({} > 0) / {}", container_rate(THROTTLED_PERIODS), container_rate(ALL_PERIODS))
+}
+
+/// The signs that a container is short of CPU. Only a kubelet with pressure stall information has the second.
+pub fn container_distress() -> [(Signal, String); 2] {
+    [
+        (Signal::CpuThrottled, container_throttled()),
+        (Signal::CpuPressure, container_rate("container_pressure_cpu_waiting_seconds_total")),
+    ]
 }
 
 /// A query for each signal, giving a series for each namespace. An empty override turns one off.

@@ -1,3 +1,4 @@
 mod files;
 mod http;
 mod prometheus;
+mod workloads;

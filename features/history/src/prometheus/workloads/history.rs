@@ -1,0 +1,99 @@
+//! What is read of the workloads. Amounts are cores and bytes, and `None` is unknown.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use tidemark_features::{PerResource, Resource, Slot};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkloadId {
+    pub namespace: String,
+    /// The Pods' top owner, as `Deployment/web`, or `Pod/NAME` for a bare one.
+    pub workload: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WorkloadHistory {
+    /// A workload has only the slots in which one of its Pods was measured.
+    pub workloads: BTreeMap<WorkloadId, BTreeMap<Slot, WorkloadSlot>>,
+    /// A sentence on each thing that was assumed, and the server's warnings.
+    pub notes: BTreeSet<String>,
+}
+
+impl WorkloadHistory {
+    pub(super) fn append(&mut self, later: Self) {
+        for (id, slots) in later.workloads {
+            self.workloads.entry(id).or_default().extend(slots);
+        }
+        self.notes.extend(later.notes);
+    }
+
+    pub(super) fn container_slots(&self) -> usize {
+        self.workloads.values().flat_map(BTreeMap::values).map(|slot| slot.containers.len()).sum()
+    }
+}
+
+/// One workload in one slot.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WorkloadSlot {
+    /// The Pods that were measured at any time in the slot.
+    pub pods: u32,
+    /// The sum of the requests that their measured containers declare.
+    pub declared: PerResource<Option<f64>>,
+    /// For a job, when its newest run began, in Unix seconds.
+    pub run: Option<i64>,
+    /// The share of CPU periods that were throttled: the mean over the Pods of each one's worst container.
+    /// A container that is starting does not count.
+    pub throttled: f64,
+    /// What holds for the newest Pod.
+    pub facts: Arc<WorkloadFacts>,
+    pub containers: Vec<ContainerSlot>,
+}
+
+/// What exempts a workload from overselling, as far as kube-state-metrics shows it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WorkloadFacts {
+    /// Whether the Pod has no owner, and has not opted in.
+    pub bare: bool,
+    pub mirror: bool,
+    pub guaranteed: bool,
+    /// This is seen only if kube-state-metrics is told to export the label `tidemark.io/oversell`.
+    pub opted_out: bool,
+    pub hpa: PerResource<Option<UtilizationHpa>>,
+}
+
+impl WorkloadFacts {
+    pub fn exempts(&self, resource: Resource) -> bool {
+        self.bare || self.mirror || self.guaranteed || self.opted_out || self.hpa[resource].is_some()
+    }
+}
+
+/// An HPA that scales on the utilization of one resource.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UtilizationHpa {
+    pub name: String,
+    pub percent: f64,
+}
+
+/// One container in one slot, over all the Pods of its workload. CPU is the highest one-minute mean.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ContainerSlot {
+    /// As the newest Pod has it.
+    pub spec: Arc<ContainerSpec>,
+    /// The most that any one Pod used.
+    pub most_used: PerResource<Option<f64>>,
+    /// The sum of each Pod's most.
+    pub total_used: PerResource<Option<f64>>,
+    /// The most cores that it used in a Pod in which it had just started.
+    pub startup_cpu: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ContainerSpec {
+    pub name: String,
+    /// The requests of one Pod. Where Tidemark has shrunk them, they are scaled back to what was declared.
+    pub requests: PerResource<Option<f64>>,
+    pub limits: PerResource<Option<f64>>,
+    /// The image as the Pod's spec names it.
+    pub image: Option<String>,
+}

@@ -1,0 +1,129 @@
+//! Sorts the series of one page by Pod and container.
+
+use std::collections::BTreeMap;
+
+use tidemark_features::{PerResource, Resource, Slot, usable};
+
+use super::history::ContainerSpec;
+use crate::json::Series;
+use crate::prometheus::latest;
+
+/// A label's value. Its exported form comes first, since the plain one is then the scrape's own.
+pub fn label<'a>(series: &'a Series, name: &str) -> Option<&'a str> {
+    let value = |name: &str| series.metric.get(name).map(String::as_str).filter(|value| !value.is_empty());
+    value(&format!("exported_{name}")).or_else(|| value(name))
+}
+
+pub fn namespace(series: &Series) -> Option<&str> {
+    label(series, "namespace")
+}
+
+pub fn resource_in(series: &Series, key: &str) -> Option<Resource> {
+    Resource::ALL.into_iter().find(|resource| label(series, key) == Some(resource.name()))
+}
+
+/// The values of a series that may be learned from.
+pub fn by_slot(series: &Series) -> impl Iterator<Item = (Slot, f64)> {
+    series.points().filter_map(|point| Some((Slot::containing(point.unix_millis), usable(point.value).ok()?)))
+}
+
+#[derive(Default)]
+pub struct ContainerRecord {
+    pub used: BTreeMap<Slot, PerResource<Option<f64>>>,
+    pub throttled: BTreeMap<Slot, f64>,
+    pub spec: ContainerSpec,
+    /// When it last started, in Unix seconds.
+    pub started: Option<i64>,
+    images: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct PodRecord {
+    /// By name. Those that were not measured are included.
+    pub containers: BTreeMap<String, ContainerRecord>,
+}
+
+impl PodRecord {
+    pub fn first_slot(&self) -> Option<Slot> {
+        self.containers.values().filter_map(|container| container.used.keys().next()).min().copied()
+    }
+
+    pub fn is_guaranteed(&self) -> bool {
+        self.containers.values().all(|ContainerRecord { spec, .. }| {
+            spec.requests == spec.limits && spec.limits.cpu.is_some() && spec.limits.memory.is_some()
+        })
+    }
+}
+
+/// The Pods that were measured, by namespace and name.
+#[derive(Default)]
+pub struct PodRecords(pub BTreeMap<(String, String), PodRecord>);
+
+fn pod_of(series: &Series) -> Option<(String, String)> {
+    Some((namespace(series)?.into(), label(series, "pod")?.into()))
+}
+
+impl PodRecords {
+    /// The container that a series is about, if its Pod was measured.
+    fn container(&mut self, series: &Series) -> Option<&mut ContainerRecord> {
+        let name = label(series, "container")?;
+        let container = self.0.get_mut(&pod_of(series)?)?.containers.entry(name.into()).or_default();
+        name.clone_into(&mut container.spec.name);
+        Some(container)
+    }
+
+    /// This comes before all else.
+    pub fn add_usage(&mut self, resource: Resource, answer: &[Series]) {
+        for series in answer {
+            let Some(pod) = pod_of(series) else { continue };
+            self.0.entry(pod).or_default();
+            let Some(container) = self.container(series) else { continue };
+            for (slot, used) in by_slot(series) {
+                container.used.entry(slot).or_default()[resource] = Some(used);
+            }
+        }
+    }
+
+    pub fn add_throttling(&mut self, answer: &[Series]) {
+        for series in answer {
+            if let Some(container) = self.container(series) {
+                container.throttled.extend(by_slot(series));
+            }
+        }
+    }
+
+    /// Sets the requests or the limits, whichever `field` picks.
+    pub fn add_amounts(
+        &mut self,
+        answer: &[Series],
+        field: fn(&mut ContainerSpec) -> &mut PerResource<Option<f64>>,
+    ) {
+        for series in answer {
+            if let Some(resource) = resource_in(series, "resource")
+                && let Some(container) = self.container(series)
+            {
+                field(&mut container.spec)[resource] = latest(series);
+            }
+        }
+    }
+
+    pub fn add_images(&mut self, answer: &[Series]) {
+        for series in answer {
+            let Some(container) = self.container(series) else { continue };
+            let Some(image) = label(series, "image_spec") else { continue };
+            if !container.images.iter().any(|known| known == image) {
+                container.images.push(image.into());
+            }
+            // A StatefulSet's Pod keeps its name through a rollout, and which image came last is unknown.
+            container.spec.image = (container.images.len() == 1).then(|| image.into());
+        }
+    }
+
+    pub fn add_starts(&mut self, answer: &[Series]) {
+        for series in answer {
+            if let Some(container) = self.container(series) {
+                container.started = latest(series).map(|seconds| seconds as i64);
+            }
+        }
+    }
+}
