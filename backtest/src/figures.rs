@@ -5,7 +5,9 @@ use tidemark_draw::Timeline;
 use tidemark_engine::ForecastOfResource;
 use tidemark_features::{PerResource, Slot};
 use tidemark_model::Kind;
+use tidemark_policy::way::Way;
 
+use crate::packing::PackingScore;
 use crate::quota_score::QuotaScore;
 use crate::score::{Scorer, Sums};
 
@@ -60,8 +62,10 @@ pub struct Figures {
     pub quota_reason: String,
     pub ratio: f64,
     pub ratio_reason: String,
-    /// What the ratio frees once it has reached every Pod.
+    /// What the webhook frees once every Pod has been replaced.
     pub freed_at_most: f64,
+    /// The declared requests of the workloads that the history shows to be exempt.
+    pub exempt: f64,
     pub risk: u8,
     pub quota_changes: u64,
     /// Slots in which declared requests rose faster than the quota may.
@@ -74,9 +78,14 @@ pub struct Figures {
 }
 
 impl Figures {
-    pub(crate) fn new(scorer: &Scorer, outlook: &ForecastOfResource, slot: Slot) -> Self {
-        let (scores, quota, ratio) =
-            (ModelScore::all(&[&scorer.sums]), outlook.by_model[0].quota, outlook.ratio(slot));
+    pub(crate) fn new(scorer: &Scorer, outlook: &ForecastOfResource, slot: Slot, way: Way) -> Self {
+        let scores = ModelScore::all(&[&scorer.sums]);
+        let quota = outlook.by_model[0].quota;
+        let learned = outlook.ratio(slot);
+        let (ratio, ratio_reason) = match way {
+            Way::ByNamespace => (learned.ratio, learned.reason.to_string()),
+            Way::ByWorkload => (scorer.sized.ratio(), "the result of sizing each workload".to_owned()),
+        };
         Self {
             scored_slots: scorer.sums.scored,
             coverage: scores.first().map(|ours| ours.coverage),
@@ -86,9 +95,10 @@ impl Figures {
             declared: outlook.declared,
             quota: quota.quota,
             quota_reason: quota.reason.to_string(),
-            ratio: ratio.ratio,
-            ratio_reason: ratio.reason.to_string(),
-            freed_at_most: outlook.declared.unwrap_or(0.0) * (1.0 - ratio.ratio.recip()),
+            ratio,
+            ratio_reason,
+            freed_at_most: scorer.sized.declared - scorer.sized.requested,
+            exempt: scorer.sized.exempt,
             risk: outlook.risk.level(),
             quota_changes: scorer.quota_changes,
             quota_short_slots: scorer.quota_short,
@@ -127,16 +137,24 @@ pub struct Totals {
     /// The same two for CPU, with running Pods resized in place: a request applies from the next slot on.
     pub resize_gain: Option<f64>,
     pub resize_squeezed: Option<f64>,
-    /// These two are over all active namespaces.
+    /// These three are over all active namespaces.
     pub declared: Option<f64>,
     pub freed_at_most: f64,
+    pub exempt: f64,
+    /// What each way of sizing does to nodes, Tidemark's first. It takes a history of workloads, of 8 days.
+    pub packing: Vec<PackingScore>,
     /// The score of the quotas of all namespaces together.
     pub quota_score: Option<QuotaScore>,
     pub baselines: Vec<ModelScore>,
 }
 
 impl Totals {
-    pub(crate) fn new(counted: &[&Sums], active: &[&Figures], quota_score: Option<QuotaScore>) -> Self {
+    pub(crate) fn new(
+        counted: &[&Sums],
+        active: &[&Figures],
+        quota_score: Option<QuotaScore>,
+        packing: Vec<PackingScore>,
+    ) -> Self {
         let scores = ModelScore::all(counted);
         let total = |field: fn(&Sums) -> f64| counted.iter().map(|sums| field(sums)).sum::<f64>();
         let share = |part: f64, whole: f64| (whole > 0.0).then(|| part / whole);
@@ -161,6 +179,8 @@ impl Totals {
                 .filter(|_| total(|s| s.resized) > 0.0),
             declared: active.iter().filter_map(|figures| figures.declared).reduce(|a, b| a + b),
             freed_at_most: active.iter().fold(0.0, |sum, figures| sum + figures.freed_at_most),
+            exempt: active.iter().fold(0.0, |sum, figures| sum + figures.exempt),
+            packing,
             quota_score,
             baselines: scores.into_iter().skip(1).collect(),
         }

@@ -23,7 +23,7 @@ impl<W: Write> ForecastWriter<W> {
         Self { csv, failure, timestamp: (None, String::new()), numbers: Default::default() }
     }
 
-    pub fn write(&mut self, decided: Decided) {
+    pub fn write(&mut self, decided: &Decided) {
         if self.failure.is_err() {
             return;
         }

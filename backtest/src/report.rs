@@ -8,7 +8,10 @@ use tidemark_model::Kind;
 use crate::figures::{Figures, Namespace, Totals};
 use crate::quota_score::QuotaScore;
 use crate::summary::Backtest;
-use crate::verdict::{QUOTA_COLUMNS, in_units, is_outlier, label, model_label, percent, quota_cells};
+use crate::verdict::{
+    PACKING_COLUMNS, QUOTA_COLUMNS, in_units, is_outlier, label, model_label, packing_cells, packing_method,
+    percent, quota_cells,
+};
 
 /// A heatmap shows this many namespaces, those that missed most.
 const HEATMAP_ROWS: usize = 50;
@@ -41,6 +44,27 @@ fn models(resource: Resource, totals: &Totals) -> Markup {
                     td { (percent(Some(score.coverage))) }
                     td { (percent(Some(score.slack))) }
                     td { (format!("{:.2}", score.loss)) }
+                }
+            }
+        }
+    }
+}
+
+/// What each way of sizing would have done to nodes. Without workloads in the history there is nothing to show.
+fn packing(backtest: &Backtest) -> Markup {
+    let packed: Vec<_> = backtest.resources().filter(|(_, totals)| !totals.packing.is_empty()).collect();
+    html! {
+        @if !packed.is_empty() {
+            h2 { "Would the nodes have held?" }
+            p.soft { (packing_method(backtest.node_size)) " Tidemark oversells by " (backtest.oversell_by) "." }
+            div.pair {
+                @for (resource, totals) in packed {
+                    table {
+                        thead { tr { th { (label(resource)) } @for column in PACKING_COLUMNS { th { (column) } } } }
+                        @for (place, score) in totals.packing.iter().enumerate() {
+                            tr.ours[place == 0] { td { (score.rule) } @for cell in packing_cells(score) { td { (cell) } } }
+                        }
+                    }
                 }
             }
         }
@@ -173,9 +197,15 @@ fn method(backtest: &Backtest) -> Markup {
             }
             dt { "Ratio and freed" }
             dd {
-                "New Pods' requests are divided by the ratio, up to " (backtest.ratio_caps.cpu) " for CPU and "
-                (backtest.ratio_caps.memory) " for memory. Freed is an upper limit: a history does not show "
-                "which Pods must be left alone, such as Guaranteed ones. Nor does it show rollouts, for which a live quota keeps room."
+                "A new Pod's requests are divided by at most " (backtest.ratio_caps.cpu) " for CPU and "
+                (backtest.ratio_caps.memory) " for memory. By namespace, one ratio applies, and no workload goes below its week's peak. "
+                "By workload, each has its own size, and the ratio is the result. Freed is what the webhook takes off once every Pod "
+                "has been replaced. It is an upper limit where the history does not show which Pods must be left alone."
+            }
+            dt { "Gain, overloaded and unmet" }
+            dd {
+                "Declared requests over the sized ones; the share of the nodes' slots in which usage passed the node's size; "
+                "and the share of all usage that did not fit. No rule may raise a request, or change an exempt one."
             }
             dt { "Squeezed" }
             dd { "A slot in which usage was above what the shrunk Pods reserved, yet within what they had declared." }
@@ -199,6 +229,7 @@ pub fn render(backtest: &Backtest) -> String {
             @for line in verdict.details.iter().chain(&backtest.notes) { p { (line) } }
         }
         (cards(backtest))
+        (packing(backtest))
         (quota_scores(backtest, &ranked))
         @if verdict.held.is_some() {
             h2 { "Against the usual rules" }

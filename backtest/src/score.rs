@@ -30,6 +30,21 @@ impl Rules {
     }
 }
 
+/// A namespace's requests if all its Pods were created now, in cores or bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct SizedRequests {
+    pub declared: f64,
+    pub requested: f64,
+    /// The part of the declared requests that must be left alone.
+    pub exempt: f64,
+}
+
+impl SizedRequests {
+    pub fn ratio(&self) -> f64 {
+        if self.requested > 0.0 { self.declared / self.requested } else { 1.0 }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Observation {
     pub slot: Slot,
@@ -38,7 +53,7 @@ pub(crate) struct Observation {
     pub bounds: [f64; MODELS],
     pub day_bound: f64,
     pub quota: f64,
-    pub ratio: f64,
+    pub sized: SizedRequests,
     /// For a resource that can be resized: the share of its requests that the tide wants, and the cap.
     pub tide: Option<(Option<f64>, f64)>,
 }
@@ -87,6 +102,8 @@ pub(crate) struct Scorer {
     pub quota_changes: u64,
     pub quota_short: u64,
     pub quota_scorer: QuotaScorer,
+    /// As of the last sample.
+    pub sized: SizedRequests,
     quota: Option<f64>,
     newest: Option<Slot>,
     /// The closest that two samples have come.
@@ -109,6 +126,7 @@ impl Scorer {
             quota_changes: 0,
             quota_short: 0,
             quota_scorer: QuotaScorer::default(),
+            sized: SizedRequests::default(),
             quota: None,
             newest: None,
             closest: None,
@@ -128,6 +146,7 @@ impl Scorer {
 
     pub fn add(&mut self, rules: &Rules, now: &Observation) {
         let slot = now.slot;
+        self.sized = now.sized;
         self.timeline.record(
             slot,
             now.usage,
@@ -155,8 +174,9 @@ impl Scorer {
             waiting.samples += 1;
         }
 
-        self.shares.push_back((slot, now.ratio.recip()));
-        self.share_sum += now.ratio.recip();
+        let share = now.sized.ratio().recip();
+        self.shares.push_back((slot, share));
+        self.share_sum += share;
         while let Some((_, share)) = self.shares.pop_front_if(|(at, _)| slot - *at >= DAY) {
             self.share_sum -= share;
         }

@@ -7,9 +7,19 @@ use tidemark_features::{DAY, PerResource, Resource, Slot};
 use tidemark_history::{Dropped, History};
 
 use crate::figures::{Figures, Namespace, Totals};
+use crate::options::Options;
+use crate::packing::PackingScore;
 use crate::quota_score::QuotaScore;
 use crate::score::{Rules, Scorer, Sums};
 use crate::verdict::Verdict;
+
+/// What a replay leaves of one resource.
+pub(crate) struct Replayed {
+    pub engine: Engine,
+    /// One for each namespace.
+    pub scorers: Vec<Option<Scorer>>,
+    pub packing: Vec<PackingScore>,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Backtest {
@@ -18,6 +28,12 @@ pub struct Backtest {
     pub to: String,
     pub days: f64,
     pub quantile: f64,
+    /// `namespace` or `workload`.
+    pub oversell_by: &'static str,
+    /// How many workloads the history names.
+    pub workloads: usize,
+    /// The nodes of the packing scores.
+    pub node_size: PerResource<f64>,
     pub ratio_caps: PerResource<f64>,
     /// Each namespace's first days, which are not scored.
     pub warm_up_days: i64,
@@ -38,31 +54,28 @@ impl Backtest {
         (first, last): (Slot, Slot),
         span: Span,
         rules: &Rules,
-        engines: PerResource<&Engine>,
-        mut scorers: Vec<PerResource<Option<Scorer>>>,
+        options: &Options,
+        mut replayed: PerResource<Replayed>,
     ) -> Self {
         let mut namespaces = Vec::new();
-        for (name, scorers) in history.namespaces().iter().zip(&mut scorers) {
+        for (position, name) in history.namespaces().iter().enumerate() {
             let (Some(outlook), Some(of_memory)) =
-                (engines.cpu.forecast(name), engines.memory.forecast(name))
+                (replayed.cpu.engine.forecast(name), replayed.memory.engine.forecast(name))
             else {
                 continue;
             };
             let resources = PerResource::from_fn(|resource| {
-                let scorer = scorers[resource].as_mut()?;
+                let scorer = replayed[resource].scorers[position].as_mut()?;
                 scorer.finish(rules);
-                Some(Figures::new(
-                    scorer,
-                    PerResource { cpu: &outlook, memory: &of_memory }[resource].resources[resource]
-                        .as_ref()?,
-                    outlook.slot,
-                ))
+                let forecast =
+                    &PerResource { cpu: &outlook, memory: &of_memory }[resource].resources[resource];
+                Some(Figures::new(scorer, forecast.as_ref()?, outlook.slot, options.way))
             });
             let (last_sample, active) = (outlook.slot.to_string(), last - outlook.slot <= DAY);
             namespaces.push(Namespace { namespace: name.clone(), last_sample, active, resources });
         }
         let totals = PerResource::from_fn(|resource: Resource| {
-            let mut series = scorers.iter().filter_map(|scorers| scorers[resource].as_ref()).peekable();
+            let mut series = replayed[resource].scorers.iter().flatten().peekable();
             series.peek()?;
             let quota_score = QuotaScore::of(series.clone().map(|scorer| &scorer.quota_scorer));
             let counts =
@@ -71,15 +84,21 @@ impl Backtest {
             let active = namespaces.iter().filter(|namespace| namespace.active);
             let active: Vec<&Figures> =
                 active.filter_map(|namespace| namespace.resources[resource].as_ref()).collect();
-            Some(Totals::new(&counted, &active, quota_score))
+            Some(Totals::new(&counted, &active, quota_score, replayed[resource].packing.clone()))
         });
+        let series = history.workload_series();
+        let workloads =
+            series.chunk_by(|a, b| (a.namespace, &a.workload) == (b.namespace, &b.workload)).count();
         Self {
-            verdict: Verdict::new(&totals, &namespaces, engines.cpu.settings()),
+            verdict: Verdict::new(&totals, &namespaces, options, workloads > 0),
             from: first.to_string(),
             to: last.to_string(),
             days: (last - first + 1) as f64 / DAY as f64,
             quantile: rules.quantile,
-            ratio_caps: engines.cpu.settings().caps,
+            oversell_by: options.way.name(),
+            workloads,
+            node_size: options.node_size,
+            ratio_caps: options.settings.caps,
             warm_up_days: rules.warm_up / DAY,
             samples: history.samples(),
             dropped: history.dropped(),
@@ -99,6 +118,11 @@ impl Backtest {
     pub fn extent(&self) -> String {
         let count = self.namespaces.len();
         let plural = if count == 1 { "" } else { "s" };
-        format!("{count} namespace{plural}, {:.1} days, {} to {}", self.days, self.from, self.to)
+        let workloads = match self.workloads {
+            0 => String::new(),
+            1 => ", 1 workload".to_owned(),
+            several => format!(", {several} workloads"),
+        };
+        format!("{count} namespace{plural}{workloads}, {:.1} days, {} to {}", self.days, self.from, self.to)
     }
 }

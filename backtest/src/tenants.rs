@@ -65,16 +65,63 @@ impl Rhythm {
     }
 }
 
-/// `slots` of history for `count` tenants, which take the rhythms in turn.
-pub fn history(seed: u64, count: usize, slots: i64) -> History {
-    let mut builder = Builder::default();
-    for (index, rhythm) in Rhythm::ALL.into_iter().cycle().take(count).enumerate() {
+/// The name, rhythm and seed of each of `count` tenants, which take the rhythms in turn.
+fn tenants(seed: u64, count: usize) -> impl Iterator<Item = (String, Rhythm, u64)> {
+    Rhythm::ALL.into_iter().cycle().take(count).enumerate().map(move |(index, rhythm)| {
         let copy = index / Rhythm::ALL.len();
         let suffix = if copy == 0 { String::new() } else { format!("-{}", copy + 1) };
-        let namespace = builder.namespace(&format!("{}{suffix}", rhythm.namespace()));
+        (format!("{}{suffix}", rhythm.namespace()), rhythm, seed.wrapping_add(1009 * copy as u64))
+    })
+}
+
+/// `slots` of history for `count` tenants.
+pub fn history(seed: u64, count: usize, slots: i64) -> History {
+    let mut builder = Builder::default();
+    for (name, rhythm, seed) in tenants(seed, count) {
+        let namespace = builder.namespace(&name);
         for age in 0..slots {
-            for (signal, value) in rhythm.reading(seed.wrapping_add(1009 * copy as u64), age).iter() {
+            for (signal, value) in rhythm.reading(seed, age).iter() {
                 builder.add((START + age).unix_millis(), namespace, signal, value);
+            }
+        }
+    }
+    builder.finish()
+}
+
+/// A tenant's workloads in one slot: its main service, a tool that is seldom used, and a nightly job.
+fn workload_readings(rhythm: Rhythm, seed: u64, age: i64) -> [(&'static str, Reading); 3] {
+    const CORES_OF_A_POD: f64 = 2.0;
+    let scaled = |reading: Reading, factor: f64| {
+        let rounded = |signal, value: f64| match signal {
+            Signal::CpuUsage => (1000.0 * value).round() / 1000.0,
+            _ => value.round(),
+        };
+        reading.iter().map(|(signal, value)| (signal, rounded(signal, factor * value))).collect::<Reading>()
+    };
+    let service = rhythm.reading(seed, age);
+    let pods = service.get(Signal::CpuRequests).unwrap_or(0.0) / CORES_OF_A_POD;
+    let tool = Rhythm::Idle.reading(!seed, age);
+    let job_runs = (HOUR..HOUR + HOUR / 2).contains(&(age % DAY));
+    let job = Rhythm::NightlyBatch.reading(!seed, age).with(Signal::Pods, 4.0);
+    [
+        ("Deployment/app", service.with(Signal::Pods, pods)),
+        ("Deployment/admin", scaled(tool, 0.25).with(Signal::Pods, 2.0)),
+        ("CronJob/report", if job_runs { scaled(job, 0.25) } else { Reading::default() }),
+    ]
+}
+
+/// As [`history`], with a row for each workload.
+pub fn history_of_workloads(seed: u64, count: usize, slots: i64) -> History {
+    let mut builder = Builder::default();
+    for (name, rhythm, seed) in tenants(seed, count) {
+        let namespace = builder.namespace(&name);
+        for age in 0..slots {
+            for (workload, reading) in workload_readings(rhythm, seed, age) {
+                // Only a count far past that of the demo is refused.
+                let Ok(series) = builder.workload(namespace, workload, "") else { continue };
+                for (signal, value) in reading.iter() {
+                    builder.add_to_workload((START + age).unix_millis(), series, signal, value);
+                }
             }
         }
     }

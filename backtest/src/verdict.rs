@@ -1,11 +1,12 @@
 //! The figures of a backtest, put into words.
 
 use serde::Serialize;
-use tidemark_engine::Settings;
 use tidemark_features::{PerResource, Resource};
 use tidemark_model::Kind;
 
 use crate::figures::{Namespace, Totals};
+use crate::options::Options;
+use crate::packing::{FILL, PackingScore};
 use crate::quota_score::QuotaScore;
 
 /// The bounds count as having held if they missed at most this many times as often as they may.
@@ -85,7 +86,30 @@ fn quota_sentence(resource: Resource, score: &QuotaScore) -> String {
     text
 }
 
-fn overselling(resource: Resource, totals: &Totals, cap: f64) -> String {
+/// The columns of a table of packing scores.
+pub const PACKING_COLUMNS: [&str; 3] = ["gain", "overloaded", "unmet"];
+
+/// A small share, in which a rare harm does not look like none.
+fn rare_percent(share: f64) -> String {
+    if share > 0.0 && share < 0.000_005 { "<0.001%".to_owned() } else { format!("{:.3}%", 100.0 * share) }
+}
+
+/// A packing score, in the order of [`PACKING_COLUMNS`].
+pub fn packing_cells(score: &PackingScore) -> [String; 3] {
+    [format!("{:.2}", score.gain), rare_percent(score.overloaded), rare_percent(score.unmet)]
+}
+
+/// How the Pods were packed.
+pub fn packing_method(node_size: PerResource<f64>) -> String {
+    let [cores, memory] = Resource::ALL.map(|resource| resource.show(node_size[resource]));
+    format!(
+        "From the second week on, all Pods are placed on nodes of {cores} cores and {memory}, filled to {:.0}%, and stay for a day.",
+        100.0 * FILL
+    )
+}
+
+fn overselling(resource: Resource, totals: &Totals, options: &Options) -> String {
+    let cap = options.settings.caps[resource];
     let (label, name) = (label(resource), resource.name());
     let Some(declared) = totals.declared else {
         return format!(
@@ -95,11 +119,21 @@ fn overselling(resource: Resource, totals: &Totals, cap: f64) -> String {
     if cap <= 1.0 {
         return format!("{label} is not oversold at a cap of 1; --{name}-cap raises it.");
     }
-    let freed = format!(
-        "{label}: overselling frees at most {} of the {} declared.",
+    let mut freed = format!(
+        "{label}: overselling by {} frees at most {} of the {} declared.",
+        options.way.name(),
         in_units(resource, totals.freed_at_most),
         in_units(resource, declared)
     );
+    if totals.exempt > 0.0 {
+        freed += &format!(" Exempt workloads keep {}.", in_units(resource, totals.exempt));
+    }
+    if let Some(ours) = totals.packing.first() {
+        let [gain, overloaded, _] = packing_cells(ours);
+        return format!(
+            "{freed} From the second week on, {gain} times the requests would have fit, with nodes overloaded {overloaded} of the time."
+        );
+    }
     let resized = totals.resize_gain.zip(totals.resize_squeezed).map_or(String::new(), |(gain, squeezed)| {
         format!(" With in-place resize, {gain:.2} times and {:.2}%.", 100.0 * squeezed)
     });
@@ -116,8 +150,10 @@ impl Verdict {
     pub(crate) fn new(
         totals: &PerResource<Option<Totals>>,
         namespaces: &[Namespace],
-        settings: Settings,
+        options: &Options,
+        has_workloads: bool,
     ) -> Self {
+        let settings = options.settings;
         let present = || totals.iter().filter_map(|(resource, totals)| Some((resource, totals.as_ref()?)));
         let coverages: Vec<(Resource, f64)> =
             present().filter_map(|(resource, t)| Some((resource, t.coverage?))).collect();
@@ -140,7 +176,13 @@ impl Verdict {
                 details.push(quota_sentence(resource, score));
             }
         }
-        details.extend(present().map(|(resource, t)| overselling(resource, t, settings.caps[resource])));
+        details.extend(present().map(|(resource, t)| overselling(resource, t, options)));
+        if !has_workloads && present().any(|(_, totals)| totals.freed_at_most > 0.0) {
+            details.push(
+                "The history names no workloads, so each namespace was sized as if it were one Pod. Real workloads free less."
+                    .to_owned(),
+            );
+        }
         let outlier = |namespace: &&Namespace| {
             namespace
                 .resources

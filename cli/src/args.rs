@@ -11,5 +11,5 @@ pub use self::client::{ClientArgs, refusal};
 pub use self::cluster::ClusterArgs;
 pub use self::history::{FileArgs, PrometheusArgs, RangeArgs};
 pub use self::service::ServiceArgs;
-pub use self::settings::SettingsArgs;
+pub use self::settings::{ForecastArgs, checked_caps, way};
 pub use self::values::{WrongCall, between, duration};

@@ -1,6 +1,9 @@
 //! A backtest for the terminal.
 
-use tidemark_backtest::verdict::{QUOTA_COLUMNS, in_units, label, model_label, percent, quota_cells};
+use tidemark_backtest::verdict::{
+    PACKING_COLUMNS, QUOTA_COLUMNS, in_units, label, model_label, packing_cells, packing_method, percent,
+    quota_cells,
+};
 use tidemark_backtest::{Backtest, Figures, Totals};
 use tidemark_features::Resource;
 use tidemark_model::Kind;
@@ -69,6 +72,13 @@ fn section(backtest: &Backtest, resource: Resource, totals: &Totals) -> String {
         text += &columns(&[&format!("{} by model", label(resource)), "coverage", "slack", "loss"], 1, scores);
         text += "\n\n";
     }
+    if !totals.packing.is_empty() {
+        let title = format!("{} on nodes", label(resource));
+        let rows =
+            totals.packing.iter().map(|it| [vec![it.rule.to_owned()], packing_cells(it).into()].concat());
+        text += &columns(&[&[title.as_str()][..], &PACKING_COLUMNS].concat(), 1, rows);
+        text += "\n\n";
+    }
     text
 }
 
@@ -81,6 +91,10 @@ pub fn render(backtest: &Backtest) -> String {
     if backtest.resources().any(|(_, totals)| totals.quota_score.is_some()) {
         text += "rises: samples whose declared requests grew. foreseen: the standing quota held them.\n\
                  raised on the spot: it had to grow at that moment. waited: the growth limit kept it too small.\n";
+    }
+    if backtest.resources().any(|(_, totals)| !totals.packing.is_empty()) {
+        text += &packing_method(backtest.node_size);
+        text += "\ngain: declared over sized requests. overloaded: the nodes' slots with usage past their size. unmet: usage that did not fit.\n";
     }
     text.push('\n');
     for line in [&backtest.verdict.headline].into_iter().chain(&backtest.verdict.details) {

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use tidemark_backtest::Options;
 use tidemark_backtest::tenants::{self, Rhythm};
 use tidemark_features::DAY;
 
@@ -24,6 +25,9 @@ pub struct Args {
     /// How many tenants to simulate, up to 1,000
     #[arg(long, value_name = "COUNT", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=1000))]
     tenants: u16,
+    /// Give each tenant three workloads, for `backtest --oversell-by workload` and `recommend`
+    #[arg(long)]
+    workloads: bool,
     /// Write a self-contained HTML report
     #[arg(long, value_name = "OUT.html")]
     report: Option<PathBuf>,
@@ -35,11 +39,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let history = tenants::history(args.seed, args.tenants.into(), SLOTS);
+    let simulate = if args.workloads { tenants::history_of_workloads } else { tenants::history };
+    let history = simulate(args.seed, args.tenants.into(), SLOTS);
     if let Some(path) = &args.save_history {
         OutputFile::create(path)?.write(|file| tidemark_history::write_csv(&history, file))?;
     }
-    let result = backtest::replay(&history, args.service.state_config().settings, None)?;
+    let options = Options { settings: args.service.state_config().settings, ..Options::default() };
+    let result = backtest::replay(&history, options, None, None)?;
     backtest::write_report(&result, args.report.as_deref().map(OutputFile::create).transpose()?)?;
     output::print(&format!("Simulated tenants: {}", backtest_table::render(&result)))?;
     if args.once {

@@ -6,6 +6,8 @@ use tidemark_features::{PerResource, Resource};
 
 use crate::pod::{PodResources, Qos};
 
+pub const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
+
 /// When several hold, the first is the one reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Exemption {

@@ -133,6 +133,12 @@ impl ShrinkInputs<'_> {
         Some((peak?[resource], RequestFloor::Peak))
     }
 
+    /// What [`plan`] gives a container that is not exempt, where no LimitRange bounds its whole Pod.
+    pub fn request(&self, container: &Container, resource: Resource) -> Option<Quantity> {
+        let declared = container.resources.requests[resource]?;
+        Some(self.shrunk(container, resource, declared, millionths(self.grants[resource].ratio)))
+    }
+
     /// `declared` ÷ `ratio`, within the container's own floors.
     fn shrunk(&self, container: &Container, resource: Resource, declared: Quantity, ratio: i128) -> Quantity {
         let least = self.least(container, resource, declared).0;

@@ -15,6 +15,16 @@ pub enum Way {
 }
 
 impl Way {
+    pub const ALL: [Self; 2] = [Self::ByNamespace, Self::ByWorkload];
+
+    /// What it goes by, as a flag spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ByNamespace => "namespace",
+            Self::ByWorkload => "workload",
+        }
+    }
+
     pub fn default_caps(self) -> PerResource<f64> {
         match self {
             Self::ByNamespace => DEFAULT_CAPS,

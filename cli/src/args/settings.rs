@@ -1,30 +1,66 @@
 use tidemark_engine::Settings;
-use tidemark_features::PerResource;
+use tidemark_features::{PerResource, Resource};
 use tidemark_model::DEFAULT_QUANTILE;
 use tidemark_policy::ratio::{DEFAULT_CAPS, DEFAULT_SQUEEZE_RATE, HIGHEST_CAPS};
+use tidemark_policy::way::Way;
 
-use super::values::between;
+use super::values::{WrongCall, between};
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Forecast")]
+pub struct ForecastArgs {
+    /// The share of slots in which a bound should hold. A stored model keeps its own
+    #[arg(long, value_name = "SHARE", default_value_t = DEFAULT_QUANTILE, value_parser = between(0.5, 0.9999))]
+    quantile: f64,
+    /// The share of slots in which usage may pass the shrunk requests
+    #[arg(long, value_name = "SHARE", default_value_t = DEFAULT_SQUEEZE_RATE, value_parser = between(0.0, 0.1))]
+    squeeze_rate: f64,
+}
+
+impl ForecastArgs {
+    pub fn settings(&self, caps: PerResource<f64>) -> Settings {
+        Settings { quantile: self.quantile, caps, squeeze_rate: self.squeeze_rate, ..Settings::default() }
+    }
+}
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Forecast")]
 pub struct SettingsArgs {
-    /// The share of slots in which a bound should hold. A stored model keeps its own
-    #[arg(long, value_name = "SHARE", default_value_t = DEFAULT_QUANTILE, value_parser = between(0.5, 0.9999))]
-    quantile: f64,
+    #[command(flatten)]
+    forecast: ForecastArgs,
     /// The highest CPU ratio where no policy sets one, 1 to 3
     #[arg(long, value_name = "RATIO", default_value_t = DEFAULT_CAPS.cpu, value_parser = between(1.0, HIGHEST_CAPS.cpu))]
     cpu_cap: f64,
     /// The highest memory ratio where no policy sets one, 1 to 1.3
     #[arg(long, value_name = "RATIO", default_value_t = DEFAULT_CAPS.memory, value_parser = between(1.0, HIGHEST_CAPS.memory))]
     memory_cap: f64,
-    /// The share of slots in which usage may pass the shrunk requests
-    #[arg(long, value_name = "SHARE", default_value_t = DEFAULT_SQUEEZE_RATE, value_parser = between(0.0, 0.1))]
-    squeeze_rate: f64,
 }
 
 impl SettingsArgs {
     pub fn settings(&self) -> Settings {
-        let caps = PerResource { cpu: self.cpu_cap, memory: self.memory_cap };
-        Settings { quantile: self.quantile, caps, squeeze_rate: self.squeeze_rate, ..Settings::default() }
+        self.forecast.settings(PerResource { cpu: self.cpu_cap, memory: self.memory_cap })
     }
+}
+
+/// Reads the value of `--oversell-by`.
+pub fn way(text: &str) -> Result<Way, String> {
+    let named = Way::ALL.into_iter().find(|way| way.name().eq_ignore_ascii_case(text));
+    named.ok_or_else(|| "it must be namespace or workload".to_owned())
+}
+
+/// Refuses a cap that the way does not allow.
+pub fn checked_caps(way: Way, caps: PerResource<f64>) -> Result<PerResource<f64>, WrongCall> {
+    for resource in Resource::ALL {
+        let highest = way.highest_caps()[resource];
+        let by_workload = Way::ByWorkload.highest_caps()[resource];
+        if !(1.0..=highest).contains(&caps[resource]) {
+            let hint = if highest < by_workload {
+                format!("; --oversell-by workload allows up to {by_workload}")
+            } else {
+                String::new()
+            };
+            return Err(WrongCall(format!("--{resource}-cap must be a number from 1 to {highest}{hint}")));
+        }
+    }
+    Ok(caps)
 }

@@ -36,6 +36,26 @@ fn the_demo_saves_a_history_whose_backtest_gives_the_same_figures_and_every_outp
 }
 
 #[test]
+fn a_history_of_workloads_is_sized_in_either_way_and_scored_on_nodes() {
+    let scratch = Scratch::default();
+    let run = |arguments: &str| stdout(tidemark(arguments.split(' ')).current_dir(scratch.path()));
+    let read = |name: &str| fs::read_to_string(scratch.path().join(name)).unwrap();
+    run("demo --once --workloads --save-history history.csv");
+    let text =
+        run("backtest history.csv --oversell-by workload --cpu-cap 100 --requests out.csv --report out.html");
+    assert_has(&text, &["15 workloads", "CPU on nodes", "KRR's rule", "overselling by workload frees"]);
+    assert_has(&read("out.html"), &["Would the nodes have held?", "a fixed ratio of 2"]);
+    assert!(read("out.csv").starts_with(
+        "timestamp,namespace,workload,resource,request\n2026-01-05T00:00:00Z,bursty-ci,Deployment/admin,cpu,2\n"
+    ));
+    let [by_namespace, by_workload] = ["", " --oversell-by workload"].map(|flag| {
+        let json: Value = serde_json::from_str(&run(&format!("backtest history.csv --json{flag}"))).unwrap();
+        json["cpu"]["packing"][0]["gain"].as_f64().unwrap()
+    });
+    assert!(1.0 < by_namespace && by_namespace < by_workload, "{by_namespace} {by_workload}");
+}
+
+#[test]
 fn a_failure_is_1_a_wrong_call_is_2_and_neither_touches_an_old_output() {
     let scratch = Scratch::default();
     scratch.write(
@@ -48,6 +68,15 @@ fn a_failure_is_1_a_wrong_call_is_2_and_neither_touches_an_old_output() {
         (&["backtest", "absent.csv"], 1, "absent.csv"),
         (&["backtest", "bad.csv", "--forecasts", "bad.csv"], 2, "named twice"),
         (&["backtest", "bad.csv", "--quantile", "2"], 2, "from 0.5 to 0.9999"),
+        (&["backtest", "bad.csv", "--requests", "a.csv", "--forecasts", "a.csv"], 2, "named twice"),
+        (
+            &["backtest", "bad.csv", "--cpu-cap", "10"],
+            2,
+            "from 1 to 3; --oversell-by workload allows up to 100",
+        ),
+        (&["backtest", "bad.csv", "--oversell-by", "workload", "--memory-cap", "5"], 2, "from 1 to 4"),
+        (&["backtest", "bad.csv", "--oversell-by", "workload", "--cpu-cap", "NaN"], 2, "from 1 to 100"),
+        (&["backtest", "bad.csv", "--oversell-by", "pod"], 2, "namespace or workload"),
         (&["backtest"], 2, "FILE"),
         (&["operator"], 1, "found no cluster"),
         (&["operator", "--webhook-url", "http://127.0.0.1:1"], 2, "HTTPS"),

@@ -11,9 +11,12 @@ mod notes;
 mod offset;
 mod options;
 pub mod prometheus;
+mod sample;
 mod series;
 mod strays;
 mod table;
+mod totals;
+mod workloads;
 
 pub use error::Error;
 pub use export::{spreadsheet_text, write_csv};
@@ -22,3 +25,4 @@ pub use options::{
     DateOrder, DecimalMark, ReadOptions, parse_column, parse_date_order, parse_decimal_mark, parse_time_zone,
 };
 pub use table::{Builder, Dropped, History, NamespaceId, Row};
+pub use workloads::{SeriesId, WorkloadRow, WorkloadSeries};

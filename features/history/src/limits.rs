@@ -16,6 +16,10 @@ pub const MAX_SAMPLES: usize = 100_000_000;
 pub const MAX_CONTAINER_SLOTS: usize = 20_000_000;
 pub const MAX_NAMESPACES: usize = 20_000;
 pub const MAX_NAME_BYTES: usize = 253;
+/// Workloads, or where a history names containers, those.
+pub const MAX_WORKLOAD_SERIES: usize = 200_000;
+/// A kind of 63 bytes, a slash and a name.
+pub const MAX_WORKLOAD_NAME_BYTES: usize = 63 + 1 + MAX_NAME_BYTES;
 /// Lines of titles and comments above a header.
 pub const MAX_TITLE_LINES: usize = 100;
 /// One answer from Prometheus.

@@ -17,6 +17,8 @@ pub enum Topic {
     Conflict,
     EmptyNamespace,
     Lookalike,
+    LookalikeWorkload,
+    UnnamedWorkload,
     SkippedLine,
     Unlabelled,
     Stray,
@@ -36,6 +38,10 @@ impl Topic {
             }
             Topic::EmptyNamespace => format!("Left out {count} namespace{s} without a usable value"),
             Topic::Lookalike => format!("Kept apart {count} pair{s} of namespaces whose names look alike"),
+            Topic::LookalikeWorkload => {
+                format!("Kept apart {count} pair{s} of workloads whose names look alike")
+            }
+            Topic::UnnamedWorkload => format!("Counted {count} row{s} without a workload as an unnamed one"),
             Topic::SkippedLine => format!("Skipped {count} line{s} of titles, comments or totals"),
             Topic::Stray => {
                 format!("Dropped {count} value{s} dated in the future, or far from all the others")
@@ -77,10 +83,19 @@ impl Notes {
     pub fn count_lookalikes(&mut self, names: &[String]) {
         let mut seen = HashMap::new();
         for name in names {
-            let mut look = ComposingNormalizerBorrowed::new_nfkc().normalize(name).to_lowercase();
-            look.retain(|character| character.is_alphanumeric() || character == '-');
-            if let Some(other) = seen.insert(look, name) {
+            if let Some(other) = seen.insert(look_of(name), name) {
                 self.count_at(Topic::Lookalike, || format!("{} and {}", quoted(other), quoted(name)));
+            }
+        }
+    }
+
+    /// As [`Self::count_lookalikes`], for workloads, each with the number of its namespace.
+    pub fn count_lookalike_workloads<'a>(&mut self, workloads: impl Iterator<Item = (usize, &'a str)>) {
+        let mut seen = HashMap::new();
+        for (namespace, name) in workloads {
+            if let Some(other) = seen.insert((namespace, look_of(name)), name).filter(|other| *other != name)
+            {
+                self.count_at(Topic::LookalikeWorkload, || format!("{} and {}", quoted(other), quoted(name)));
             }
         }
     }
@@ -108,6 +123,13 @@ impl Notes {
             (self.more_remarks > 0).then(|| format!("{} more notes are not shown.", self.more_remarks));
         tallies.chain(self.remarks).chain(more).collect()
     }
+}
+
+/// A name without what the eye passes over.
+fn look_of(name: &str) -> String {
+    let mut look = ComposingNormalizerBorrowed::new_nfkc().normalize(name).to_lowercase();
+    look.retain(|character| character.is_alphanumeric() || character == '-');
+    look
 }
 
 /// Outside text for a message: short, and with no control character left to act on a terminal.

@@ -1,13 +1,15 @@
 //! Samples from any source, in any order, put in order of time.
 
-use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use serde::Serialize;
-use tidemark_features::{Aggregator, Reading, Signal, Slot, Unusable, usable};
+use tidemark_features::{Reading, Signal, Slot, Unusable, usable};
 
 use crate::limits::{MAX_NAME_BYTES, MAX_NAMESPACES, MAX_SAMPLES, YEARS, within_years};
 use crate::notes::{Notes, Topic, instant, quoted};
+use crate::sample::{self, Sample, reading_of};
+use crate::totals::namespace_totals;
+use crate::workloads::{SeriesId, WorkloadRow, WorkloadSeries, Workloads};
 
 /// What was left out of a history.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -15,7 +17,7 @@ pub struct Dropped {
     pub not_finite: u64,
     pub negative: u64,
     pub too_large: u64,
-    /// Samples beyond the first for one namespace, signal and instant.
+    /// Samples beyond the first for one namespace or workload, signal and instant.
     pub duplicates: u64,
     /// The duplicates that disagreed. The highest value is kept.
     pub conflicting: u64,
@@ -24,28 +26,11 @@ pub struct Dropped {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NamespaceId(u32);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Sample {
-    unix_millis: i64,
-    value: f64,
-    namespace: u32,
-    signal: Signal,
-}
-
-impl Sample {
-    #[inline]
-    fn row(&self) -> (Slot, u32) {
-        (Slot::containing(self.unix_millis), self.namespace)
-    }
-
-    /// Orders by row, time and signal. Neighbours mostly share their time, which spares finding its slot.
-    #[inline]
-    fn order(&self, other: &Self) -> Ordering {
-        if self.unix_millis == other.unix_millis {
-            return (self.namespace, self.signal).cmp(&(other.namespace, other.signal));
-        }
-        (self.row(), self.unix_millis).cmp(&(other.row(), other.unix_millis))
-    }
+/// What a sample speaks of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Namespace(NamespaceId),
+    Workload(SeriesId),
 }
 
 /// Collects samples. The result does not depend on their order.
@@ -53,6 +38,7 @@ impl Sample {
 pub struct Builder {
     ids: HashMap<String, NamespaceId>,
     samples: Vec<Sample>,
+    workloads: Workloads,
     dropped: Dropped,
     pub(crate) notes: Notes,
 }
@@ -92,7 +78,27 @@ impl Builder {
     #[inline]
     pub fn add(&mut self, unix_millis: i64, namespace: NamespaceId, signal: Signal, value: f64) {
         match usable(value) {
-            Ok(value) => self.samples.push(Sample { unix_millis, value, namespace: namespace.0, signal }),
+            Ok(value) => self.samples.push(Sample { unix_millis, value, owner: namespace.0, signal }),
+            Err(why) => self.count_dropped(why),
+        }
+    }
+
+    /// The series of a workload's container, or with an empty `container`, of its whole Pods.
+    pub fn workload(
+        &mut self,
+        namespace: NamespaceId,
+        workload: &str,
+        container: &str,
+    ) -> Result<SeriesId, String> {
+        self.workloads.id(namespace.0 as usize, workload, container)
+    }
+
+    /// Adds a total over all the workload's Pods. A namespace is the sum of its workloads, wherever it has
+    /// no sample of its own.
+    #[inline]
+    pub fn add_to_workload(&mut self, unix_millis: i64, series: SeriesId, signal: Signal, value: f64) {
+        match usable(value) {
+            Ok(value) => self.workloads.samples.push(Sample { unix_millis, value, owner: series.0, signal }),
             Err(why) => self.count_dropped(why),
         }
     }
@@ -106,17 +112,31 @@ impl Builder {
         signal: Signal,
         value: f64,
     ) -> Result<(), String> {
+        self.checked_add_to(unix_millis, Owner::Namespace(namespace), signal, value)
+    }
+
+    #[inline]
+    pub(crate) fn checked_add_to(
+        &mut self,
+        unix_millis: i64,
+        owner: Owner,
+        signal: Signal,
+        value: f64,
+    ) -> Result<(), String> {
         self.check_room(1)?;
         if !within_years(unix_millis) {
             return Err(format!("{} is outside {YEARS}; correct or remove it", instant(unix_millis)));
         }
-        self.add(unix_millis, namespace, signal, value);
+        match owner {
+            Owner::Namespace(namespace) => self.add(unix_millis, namespace, signal, value),
+            Owner::Workload(series) => self.add_to_workload(unix_millis, series, signal, value),
+        }
         Ok(())
     }
 
     /// The time, namespace and signal of each sample so far.
     pub(crate) fn sampled(&self) -> impl Iterator<Item = (i64, NamespaceId, Signal)> {
-        self.samples.iter().map(|sample| (sample.unix_millis, NamespaceId(sample.namespace), sample.signal))
+        self.samples.iter().map(|sample| (sample.unix_millis, NamespaceId(sample.owner), sample.signal))
     }
 
     pub(crate) fn has_namespace(&self, name: &str) -> bool {
@@ -124,12 +144,12 @@ impl Builder {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.samples.len()
+        self.samples.len() + self.workloads.samples.len()
     }
 
     #[inline]
     pub(crate) fn check_room(&self, more: usize) -> Result<(), String> {
-        if self.samples.len() + more > MAX_SAMPLES {
+        if self.len() + more > MAX_SAMPLES {
             return Err(format!(
                 "there are more than {MAX_SAMPLES} samples; use a shorter range or a longer step"
             ));
@@ -150,30 +170,35 @@ impl Builder {
 
     /// Drops the samples whose time cannot be right. `wall_clock` is in Unix milliseconds.
     pub(crate) fn drop_strays(&mut self, wall_clock: i64) {
-        let span =
-            crate::strays::plausible_span(self.samples.iter().map(|sample| sample.unix_millis), wall_clock);
+        let times = self.samples.iter().chain(&self.workloads.samples).map(|sample| sample.unix_millis);
+        let span = crate::strays::plausible_span(times, wall_clock);
         self.drop_outside(span, Topic::Stray);
     }
 
     pub(crate) fn drop_outside(&mut self, unix_millis: std::ops::RangeInclusive<i64>, topic: Topic) {
-        let Self { ids, samples, notes, .. } = self;
-        samples.retain(|sample| {
+        let Self { ids, samples, workloads, notes, .. } = self;
+        let mut keeps = |sample: &Sample, namespace: u32| {
             if !unix_millis.contains(&sample.unix_millis) {
                 notes.count_at(topic, || {
-                    let name =
-                        ids.iter().find(|(_, id)| id.0 == sample.namespace).map_or("", |(name, _)| name);
+                    let name = ids.iter().find(|(_, id)| id.0 == namespace).map_or("", |(name, _)| name);
                     format!("{} at {}", quoted(name), instant(sample.unix_millis))
                 });
             }
             unix_millis.contains(&sample.unix_millis)
-        });
+        };
+        samples.retain(|sample| keeps(sample, sample.owner));
+        let Workloads { series, samples, .. } = workloads;
+        samples.retain(|sample| keeps(sample, series[sample.owner as usize].namespace as u32));
     }
 
     pub fn finish(self) -> History {
-        let Builder { ids, mut samples, mut dropped, mut notes } = self;
+        let Builder { ids, mut samples, workloads, mut dropped, mut notes } = self;
         let mut sampled = vec![false; ids.len()];
         for sample in &samples {
-            sampled[sample.namespace as usize] = true;
+            sampled[sample.owner as usize] = true;
+        }
+        for (series, is_sampled) in workloads.series.iter().zip(workloads.sampled()) {
+            sampled[series.namespace] |= is_sampled;
         }
         let mut names: Vec<(String, NamespaceId)> = ids.into_iter().collect();
         names.sort_by(|a, b| a.0.cmp(&b.0));
@@ -190,31 +215,40 @@ impl Builder {
         notes.count_lookalikes(&namespaces);
         if rank.iter().zip(0..).any(|(rank, id)| *rank != id) {
             for sample in &mut samples {
-                sample.namespace = rank[sample.namespace as usize];
+                sample.owner = rank[sample.owner as usize];
             }
         }
-        // The stable sort merges runs, and an export is a few long ones: a file or a series each.
-        samples.sort_by(Sample::order);
-        samples.dedup_by(|next, kept| {
-            if (next.unix_millis, next.namespace, next.signal)
-                != (kept.unix_millis, kept.namespace, kept.signal)
-            {
-                return false;
-            }
-            let place = || {
-                let name = quoted(&namespaces[next.namespace as usize]);
-                format!("{} of {name} at {}", next.signal.name(), instant(next.unix_millis))
-            };
-            dropped.duplicates += 1;
-            notes.count_at(Topic::Duplicate, place);
-            if next.value != kept.value {
-                dropped.conflicting += 1;
-                notes.count_at(Topic::Conflict, place);
-            }
-            kept.value = kept.value.max(next.value);
-            true
+        let (workload_series, mut workload_samples) = workloads.ranked(&rank);
+        notes
+            .count_lookalike_workloads(workload_series.iter().map(|it| (it.namespace, it.workload.as_str())));
+
+        let mut put_in_order = |samples: &mut Vec<Sample>, name_of: &dyn Fn(usize) -> String| {
+            sample::sort(samples);
+            sample::drop_duplicates(samples, |sample, conflicts| {
+                let place = || {
+                    let name = name_of(sample.owner as usize);
+                    format!("{} of {name} at {}", sample.signal.name(), instant(sample.unix_millis))
+                };
+                dropped.duplicates += 1;
+                notes.count_at(Topic::Duplicate, place);
+                if conflicts {
+                    dropped.conflicting += 1;
+                    notes.count_at(Topic::Conflict, place);
+                }
+            });
+        };
+        put_in_order(&mut samples, &|namespace| quoted(&namespaces[namespace]));
+        put_in_order(&mut workload_samples, &|series| {
+            let series = &workload_series[series];
+            format!("{} in {}", quoted(&series.workload), quoted(&namespaces[series.namespace]))
         });
-        History { namespaces, samples, dropped, notes: notes.into_sentences() }
+        let values = samples.len() + workload_samples.len();
+        if !workload_samples.is_empty() {
+            samples.extend(namespace_totals(&workload_series, &workload_samples, &samples));
+            sample::sort(&mut samples);
+        }
+        let notes = notes.into_sentences();
+        History { namespaces, samples, workload_series, workload_samples, values, dropped, notes }
     }
 }
 
@@ -230,7 +264,12 @@ pub struct Row {
 #[derive(Clone, Debug, PartialEq)]
 pub struct History {
     namespaces: Vec<String>,
+    /// The namespaces' own samples, and the totals of their workloads.
     samples: Vec<Sample>,
+    workload_series: Vec<WorkloadSeries>,
+    workload_samples: Vec<Sample>,
+    /// How many values were kept of those that were given.
+    values: usize,
     dropped: Dropped,
     notes: Vec<String>,
 }
@@ -252,7 +291,7 @@ impl History {
 
     /// The number of values kept.
     pub fn samples(&self) -> usize {
-        self.samples.len()
+        self.values
     }
 
     /// The first and the last slot that hold a sample.
@@ -264,20 +303,20 @@ impl History {
     pub fn rows(&self) -> impl Iterator<Item = Row> + '_ {
         self.samples.chunk_by(|a, b| a.row() == b.row()).map(|samples| {
             let (slot, namespace) = samples[0].row();
-            let namespace = namespace as usize;
-            // At a step of five minutes or more there is nothing to aggregate.
-            if samples[0].unix_millis == samples[samples.len() - 1].unix_millis {
-                let mut row = Row { slot, namespace, reading: Reading::default() };
-                for sample in samples {
-                    row.reading.set(sample.signal, sample.value);
-                }
-                return row;
-            }
-            let mut aggregator = Aggregator::default();
-            for sample in samples {
-                aggregator.add(sample.unix_millis, sample.signal, sample.value);
-            }
-            Row { slot, namespace, reading: aggregator.reading() }
+            Row { slot, namespace: namespace as usize, reading: reading_of(samples) }
+        })
+    }
+
+    /// In order of namespace, workload and container. It is empty if the history names no workload.
+    pub fn workload_series(&self) -> &[WorkloadSeries] {
+        &self.workload_series
+    }
+
+    /// The workloads' rows, in order of time and then of series. Each has its namespace's among [`Self::rows`].
+    pub fn workload_rows(&self) -> impl Iterator<Item = WorkloadRow> + '_ {
+        self.workload_samples.chunk_by(|a, b| a.row() == b.row()).map(|samples| {
+            let (slot, series) = samples[0].row();
+            WorkloadRow { slot, series: series as usize, reading: reading_of(samples) }
         })
     }
 }

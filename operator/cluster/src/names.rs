@@ -53,7 +53,7 @@ pub const REPLICAS: &str = "tidemark-replicas";
 /// Where an operator outside the cluster keeps its Lease and Secrets.
 pub const DEFAULT_NAMESPACE: &str = "tidemark-system";
 /// No policy selects these.
-pub const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
+pub use tidemark_policy::exempt::SYSTEM_NAMESPACES;
 
 /// The label on a namespace that pins a ratio.
 pub fn ratio_label(resource: Resource) -> &'static str {

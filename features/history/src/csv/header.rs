@@ -29,6 +29,8 @@ const TIME_NAMES: [&str; 10] = [
     "ts",
 ];
 const NAMESPACE_NAMES: [&str; 2] = ["exportednamespace", "namespace"];
+const WORKLOAD_NAMES: [&str; 2] = ["workload", "workloadname"];
+const CONTAINER_NAMES: [&str; 2] = ["container", "containername"];
 
 pub struct Header {
     pub separator: u8,
@@ -59,6 +61,9 @@ pub struct Layout {
     pub time: usize,
     /// Where the date has a column of its own.
     pub date: Option<usize>,
+    /// Where a row is one workload's, and where it is one container's of that workload.
+    pub workload: Option<usize>,
+    pub container: Option<usize>,
     pub columns: Vec<Column>,
     /// The number of cells up to the last that is read.
     pub needed: usize,
@@ -96,18 +101,23 @@ impl Header {
     pub fn layout(&self, column: Option<Signal>, builder: &mut Builder) -> Result<Layout, String> {
         let date = position(&self.names, &["date"]).filter(|_| folded(&self.names[self.time]) == "time");
         let namespace = position(&self.names, &NAMESPACE_NAMES);
+        let workload = namespace.and(position(&self.names, &WORKLOAD_NAMES));
+        let container = workload.and(position(&self.names, &CONTAINER_NAMES));
+        let keys = [Some(self.time), date, namespace, workload, container];
         let others = self.names.iter().map(String::as_str).enumerate();
-        let others = others.filter(|(index, _)| ![Some(self.time), date, namespace].contains(&Some(*index)));
+        let others = others.filter(|(index, _)| !keys.contains(&Some(*index)));
         let columns = match namespace {
             Some(namespace) => long(others, namespace, column, builder)?,
             None => wide(others, column, builder)?,
         };
-        let read = columns.iter().map(|column| column.index).chain(namespace).chain(date);
+        let read = columns.iter().map(|column| column.index).chain(keys.into_iter().flatten());
         let needed = read.fold(self.time, usize::max) + 1;
         Ok(Layout {
             separator: self.separator,
             time: self.time,
             date,
+            workload,
+            container,
             columns,
             needed,
             named: self.names.len(),

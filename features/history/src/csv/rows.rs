@@ -10,16 +10,16 @@ use super::time::ParsedTime;
 use super::unit::Scale;
 use super::{number, time};
 use crate::error::LineError;
-use crate::notes::quoted;
+use crate::notes::{Topic, quoted};
 use crate::options::ReadOptions;
-use crate::table::{Builder, NamespaceId};
+use crate::table::{Builder, Owner};
 
 /// A sample whose time or value depends on a convention that the file has yet to show.
 struct AmbiguousSample {
     line: u64,
     unix_millis: [i64; 2],
     value: [f64; 2],
-    namespace: NamespaceId,
+    owner: Owner,
     signal: Signal,
 }
 
@@ -92,10 +92,11 @@ impl Rows {
             {
                 continue;
             }
-            let namespace = match (column.owner, of_row) {
-                (ColumnOwner::Fixed(id), _) | (_, Some(id)) => id,
+            let owner = match (column.owner, of_row) {
+                (ColumnOwner::Fixed(id), _) => Owner::Namespace(id),
+                (_, Some(owner)) => owner,
                 (ColumnOwner::Cell(index), None) => {
-                    *of_row.insert(builder.checked_namespace(&String::from_utf8_lossy(cells.get(index)))?)
+                    *of_row.insert(owner_of_row(layout, index, cells, builder)?)
                 }
             };
             let mut value = self.decimals.resolve(number::parse(cell, column.signal)?, line, cell)?;
@@ -108,10 +109,10 @@ impl Rows {
             }
             let signal = column.signal;
             if unix_millis[0] == unix_millis[1] && value[0].to_bits() == value[1].to_bits() {
-                builder.checked_add(unix_millis[0], namespace, signal, value[0])?;
+                builder.checked_add_to(unix_millis[0], owner, signal, value[0])?;
             } else {
                 builder.check_room(self.waiting.len() + 1)?;
-                self.waiting.push(AmbiguousSample { line, unix_millis, value, namespace, signal });
+                self.waiting.push(AmbiguousSample { line, unix_millis, value, owner, signal });
             }
         }
         Ok(())
@@ -129,9 +130,9 @@ impl Rows {
         }
         let order = self.dates.verdict()?;
         let mark = self.decimals.verdict()?;
-        for AmbiguousSample { line, unix_millis, value, namespace, signal } in self.waiting {
+        for AmbiguousSample { line, unix_millis, value, owner, signal } in self.waiting {
             builder.notes.line = line;
-            let added = builder.checked_add(unix_millis[order], namespace, signal, value[mark]);
+            let added = builder.checked_add_to(unix_millis[order], owner, signal, value[mark]);
             added.map_err(|message| LineError::new(line, message))?;
         }
         if self.local_times && self.zone.is_none() {
@@ -139,6 +140,23 @@ impl Rows {
         }
         Ok(())
     }
+}
+
+/// What a row speaks of. `namespace` is the position of the cell that names its namespace.
+fn owner_of_row(
+    layout: &Layout,
+    namespace: usize,
+    cells: &Cells,
+    builder: &mut Builder,
+) -> Result<Owner, String> {
+    let text = |index| String::from_utf8_lossy(cells.get(index));
+    let namespace = builder.checked_namespace(&text(namespace))?;
+    let Some(workload) = layout.workload.map(text) else { return Ok(Owner::Namespace(namespace)) };
+    if workload.is_empty() {
+        builder.notes.count(Topic::UnnamedWorkload);
+    }
+    let container = layout.container.map(text).unwrap_or_default();
+    builder.workload(namespace, &workload, &container).map(Owner::Workload)
 }
 
 /// A wide file's header cannot tell remarks from a namespace, so the column's first cell does.

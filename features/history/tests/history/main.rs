@@ -1,4 +1,5 @@
 mod files;
 mod http;
 mod prometheus;
+mod workload_files;
 mod workloads;

@@ -1,0 +1,31 @@
+//! What a backtest is asked to try.
+
+use tidemark_engine::Settings;
+use tidemark_features::{GIB, PerResource};
+use tidemark_policy::way::Way;
+
+/// A common size of node.
+pub const DEFAULT_NODE_SIZE: PerResource<f64> = PerResource { cpu: 32.0, memory: 128.0 * GIB };
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Its caps are those of `way`.
+    pub settings: Settings,
+    pub way: Way,
+    /// The nodes onto which the Pods are packed, in cores and bytes.
+    pub node_size: PerResource<f64>,
+}
+
+impl Options {
+    /// The default settings and caps of one way to oversell.
+    pub fn of(way: Way) -> Self {
+        let settings = Settings { caps: way.default_caps(), ..Settings::default() };
+        Self { settings, way, node_size: DEFAULT_NODE_SIZE }
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::of(Way::default())
+    }
+}

@@ -1,0 +1,133 @@
+//! One resource's part of a replay. Neither resource's models read the other's series, so each can have
+//! an engine and a thread to itself.
+
+use tidemark_draw::Span;
+use tidemark_engine::{Change, Engine, Settings};
+use tidemark_features::{PerResource, Resource, Signal, Slot};
+use tidemark_history::{History, Row};
+use tidemark_model::{DEFAULT_QUANTILE, Kind, Spec};
+use tidemark_policy::way::Way;
+
+use crate::decided::Decided;
+use crate::options::Options;
+use crate::packing::Packer;
+use crate::score::{Observation, Rules, Scorer, SizedRequests};
+use crate::sizer::{NamespaceSizer, Overselling, note_exempt};
+use crate::workloads::WorkloadReplay;
+
+/// An engine whose registry holds one model of each kind, in the order of [`Kind::ALL`].
+fn engine_with_baselines(settings: Settings, names: &[String]) -> Engine {
+    let mut engine = Engine::new(Settings { max_namespaces: usize::MAX, ..settings });
+    for kind in Kind::ALL.into_iter().skip(engine.registry().infos().len()) {
+        let added = engine
+            .change(&Change::Add { id: kind.name().to_owned(), spec: Spec::new(kind, DEFAULT_QUANTILE) });
+        debug_assert_eq!(added, Ok(()));
+    }
+    names.iter().for_each(|name| drop(engine.admit(name)));
+    engine
+}
+
+pub(crate) struct Replay<'a> {
+    resource: Resource,
+    way: Way,
+    namespaces: &'a [String],
+    pub engine: Engine,
+    /// One for each namespace, as are the sizers.
+    pub scorers: Vec<Option<Scorer>>,
+    sizers: Vec<NamespaceSizer>,
+    workloads: WorkloadReplay<'a>,
+    /// Each workload's last total of requests.
+    requests: Vec<Option<f64>>,
+    /// There is none unless the history names its workloads, and this resource is oversold.
+    pub packer: Option<Packer>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(history: &'a History, first: Slot, options: &Options, resource: Resource) -> Self {
+        let namespaces = history.namespaces();
+        let workloads = WorkloadReplay::new(history);
+        let is_packed = !history.workload_series().is_empty() && options.settings.caps[resource] > 1.0;
+        Self {
+            resource,
+            way: options.way,
+            namespaces,
+            engine: engine_with_baselines(options.settings, namespaces),
+            scorers: namespaces.iter().map(|_| None).collect(),
+            sizers: vec![NamespaceSizer::default(); namespaces.len()],
+            requests: vec![None; workloads.workloads.len()],
+            packer: is_packed.then(|| Packer::new(resource, first, workloads.workloads.len())),
+            workloads,
+        }
+    }
+
+    pub fn take(&mut self, row: Row, rules: &Rules, span: Span) -> Option<Decided<'a>> {
+        let Row { slot, mut reading, .. } = row;
+        let resource = self.resource;
+        let namespace = self.namespaces[row.namespace].as_str();
+        let other = PerResource { cpu: Resource::Memory, memory: Resource::Cpu }[resource];
+        for signal in [Signal::usage(other), Signal::requests(other)] {
+            reading.clear(signal);
+        }
+        let cap = self.engine.settings().caps[resource];
+        self.workloads.advance(&row);
+        note_exempt(&mut reading, resource, self.workloads.present());
+        if cap > 1.0 {
+            for workload in self.workloads.present().filter(|workload| workload.used[resource].is_some()) {
+                self.sizers[row.namespace].learn(self.way, workload, self.workloads.step());
+            }
+        }
+
+        let resource_state = self.engine.step_admitted(namespace, slot, &reading)?.resource_state(resource);
+        let (_, quota, learned) = resource_state.decided().filter(|(at, ..)| *at == slot)?;
+        let ours = resource_state.bounds(0);
+        let bounds = std::array::from_fn(|model| resource_state.bounds(model).unwrap_or_default().hour);
+        // The tide of a namespace says nothing of one that goes by workload.
+        let has_tide = resource == Resource::Cpu && self.way == Way::ByNamespace;
+        let tide = has_tide.then(|| (resource_state.tide(0).and_then(|it| it.share()), cap));
+
+        let overselling = Overselling { way: self.way, resource, cap, learned_ratio: learned.ratio };
+        let (sized, changed_requests) = self.size(&row, overselling);
+        let observation = Observation {
+            slot,
+            usage: reading.get(Signal::usage(resource)),
+            declared: reading.get(Signal::requests(resource)),
+            bounds,
+            day_bound: ours.unwrap_or_default().day,
+            quota: quota.quota,
+            sized,
+            tide,
+        };
+        self.scorers[row.namespace].get_or_insert_with(|| Scorer::new(span)).add(rules, &observation);
+        let ratio = match self.way {
+            Way::ByNamespace => learned.ratio,
+            Way::ByWorkload => sized.ratio(),
+        };
+        let bound = ours.map(|bounds| bounds.hour);
+        Some(Decided { slot, namespace, resource, bound, quota: quota.quota, ratio, changed_requests })
+    }
+
+    /// Sizes the row's workloads. It also returns those whose requests have changed.
+    fn size(&mut self, row: &Row, overselling: Overselling) -> (SizedRequests, Vec<(&'a str, f64)>) {
+        let mut sized = SizedRequests::default();
+        let mut changed = Vec::new();
+        for &position in &self.workloads.present {
+            let workload = &self.workloads.workloads[position];
+            let requested = self.sizers[row.namespace].requests(workload, overselling, row.slot);
+            if let Some(packer) = self.packer.as_mut().filter(|_| !workload.is_stand_in) {
+                packer.record(position, workload, requested, self.workloads.step());
+            }
+            let Some((declared, requested)) = workload.declared(self.resource).zip(requested) else {
+                continue;
+            };
+            sized.declared += declared;
+            sized.requested += requested;
+            if workload.exemptions[self.resource].is_some() {
+                sized.exempt += declared;
+            }
+            if self.requests[position].replace(requested) != Some(requested) {
+                changed.push((workload.name, requested));
+            }
+        }
+        (sized, changed)
+    }
+}

@@ -1,0 +1,110 @@
+//! What the webhook would make of a namespace's requests. It learns and decides by the webhook's own code.
+
+use tidemark_features::{PerResource, Quantity, Reading, Resource, Signal, Slot};
+use tidemark_policy::grant::{Offer, grant};
+use tidemark_policy::peaks::Peaks;
+use tidemark_policy::shrink::ShrinkInputs;
+use tidemark_policy::sizing::{Profiles, WorkloadSizing};
+use tidemark_policy::way::Way;
+
+use crate::workloads::ReplayedWorkload;
+
+/// What the operator would remember of one namespace's workloads. Each way needs only one of the two.
+#[derive(Clone, Debug, Default)]
+pub struct NamespaceSizer {
+    peaks: Peaks,
+    pub profiles: Profiles,
+    expired_in_hour: i64,
+}
+
+/// How one resource is oversold.
+#[derive(Clone, Copy, Debug)]
+pub struct Overselling {
+    pub way: Way,
+    pub resource: Resource,
+    pub cap: f64,
+    /// The namespace's ratio, which counts only by namespace.
+    pub learned_ratio: f64,
+}
+
+impl NamespaceSizer {
+    /// Takes in a workload's newest row, which stands for the last `step` slots.
+    pub fn learn(&mut self, way: Way, workload: &ReplayedWorkload, step: i64) {
+        let newest = workload.last_row;
+        if std::mem::replace(&mut self.expired_in_hour, newest.hour()) != newest.hour() {
+            self.peaks.expire(newest.unix_seconds());
+            self.profiles.expire(newest);
+        }
+        let is_measured = workload.pods > 0.0 && workload.used != PerResource::default();
+        if !is_measured {
+            return;
+        }
+        for slot in (newest.0 - step + 1..=newest.0).map(Slot) {
+            match way {
+                Way::ByWorkload => self.profiles.observe(workload.name, slot, &workload.sample),
+                Way::ByNamespace => self.note_peaks(workload, slot),
+            }
+        }
+    }
+
+    fn note_peaks(&mut self, workload: &ReplayedWorkload, slot: Slot) {
+        for (name, container) in
+            workload.sample.containers.iter().filter(|(_, it)| it.used != PerResource::default())
+        {
+            let used = PerResource::from_fn(|resource| container.used[resource].unwrap_or(0.0));
+            self.peaks.note(workload.name, name, used, slot.unix_seconds());
+        }
+    }
+
+    /// The workload's requests if all its Pods were created at the end of `slot`. `None` if it declares none.
+    pub fn requests(&self, workload: &ReplayedWorkload, overselling: Overselling, slot: Slot) -> Option<f64> {
+        let Overselling { way, resource, cap, learned_ratio } = overselling;
+        if cap <= 1.0 || workload.exemptions[resource].is_some() {
+            return workload.declared(resource);
+        }
+        // A history shows no pin, no LimitRange, no inflated node and no pressure on the cluster.
+        let offer = Offer {
+            way,
+            learned: learned_ratio,
+            policy: None,
+            node_pool: None,
+            namespace_label: None,
+            cap,
+            node_ratio: 1.0,
+        };
+        let mut inputs = ShrinkInputs { now: slot.unix_seconds(), ..ShrinkInputs::default() };
+        inputs.grants[resource] = grant(resource, &offer);
+        match way {
+            Way::ByNamespace => inputs.peaks = self.peaks.of(workload.name),
+            Way::ByWorkload => {
+                let profile = self.profiles.of(workload.name);
+                inputs.sizing = Some(WorkloadSizing { profile, ..WorkloadSizing::default() });
+            }
+        }
+        let requests =
+            workload.pod.containers.iter().filter_map(|container| inputs.request(container, resource));
+        let of_one_pod: Quantity = requests.reduce(|a, b| a + b)?;
+        Some(workload.total(resource, of_one_pod))
+    }
+}
+
+/// Takes the exempt workloads out of what a namespace's ratio is learned from, as the operator does.
+pub(crate) fn note_exempt<'a, 'b: 'a>(
+    reading: &mut Reading,
+    resource: Resource,
+    workloads: impl Iterator<Item = &'a ReplayedWorkload<'b>> + Clone,
+) {
+    if workloads.clone().all(|workload| workload.exemptions[resource].is_none()) {
+        return;
+    }
+    let mut requests = 0.0;
+    let mut used = 0.0;
+    for workload in workloads.filter(|workload| workload.exemptions[resource].is_none()) {
+        requests += workload.declared(resource).unwrap_or(0.0) - workload.left_alone[resource];
+        used += workload.used[resource].unwrap_or(0.0);
+    }
+    reading.set(Signal::shrinkable_requests(resource), requests);
+    if reading.get(Signal::usage(resource)).is_some() {
+        reading.set(Signal::shrinkable_usage(resource), used);
+    }
+}

@@ -1,0 +1,151 @@
+//! The requests that a backtest gives workloads, and what it says they do to nodes.
+
+use tidemark_backtest::tenants::{self, START};
+use tidemark_backtest::{Backtest, Options, PackingScore, RequestWriter, run};
+use tidemark_features::Signal::{self, *};
+use tidemark_features::{DAY, GIB, HOUR, PerResource, WEEK};
+use tidemark_history::{Builder, History};
+use tidemark_policy::way::Way;
+
+/// A workload's values in the slot of this age. It has no row if there are none.
+type Values<'a> = &'a dyn Fn(i64) -> Vec<(Signal, f64)>;
+
+fn history(namespace: &str, slots: i64, workloads: &[(&str, Values)]) -> History {
+    let mut builder = Builder::default();
+    let namespace = builder.namespace(namespace);
+    for (name, values) in workloads {
+        let series = builder.workload(namespace, name, "").unwrap();
+        for age in 0..slots {
+            for (signal, value) in values(age) {
+                builder.add_to_workload((START + age).unix_millis(), series, signal, value);
+            }
+        }
+    }
+    builder.finish()
+}
+
+/// Pods of 4 cores and 8Gi, which each use these cores and 1Gi.
+fn pods(count: f64, cores: f64) -> Vec<(Signal, f64)> {
+    let each =
+        [(Pods, 1.0), (CpuUsage, cores), (CpuRequests, 4.0), (MemoryUsage, GIB), (MemoryRequests, 8.0 * GIB)];
+    each.map(|(signal, value)| (signal, count * value)).into()
+}
+
+fn replay(history: &History, options: Options) -> (Backtest, String) {
+    let mut csv = Vec::new();
+    let mut writer = RequestWriter::new(&mut csv);
+    let backtest = run(history, options, |decided| writer.write(decided)).unwrap();
+    writer.finish().unwrap();
+    (backtest, String::from_utf8(csv).unwrap())
+}
+
+/// Each request that was written for one workload and resource, as in `web,cpu`.
+fn requests(csv: &str, of: &str) -> Vec<f64> {
+    let own = csv.lines().filter_map(|line| line.split_once(&format!(",{of},")));
+    own.map(|(_, request)| request.parse().unwrap()).collect()
+}
+
+fn last(csv: &str, of: &str) -> f64 {
+    *requests(csv, of).last().unwrap()
+}
+
+#[test]
+fn by_namespace_a_workload_is_floored_at_its_peak_and_by_workload_it_is_not() {
+    let spiky = |age| pods(2.0, if age == DAY { 3.0 } else { 0.1 });
+    let history = history("shop", 3 * DAY, &[("spiky", &spiky), ("calm", &|_| pods(10.0, 0.1))]);
+
+    let (backtest, csv) = replay(&history, Options::of(Way::ByNamespace));
+    assert_eq!([last(&csv, "spiky,cpu"), last(&csv, "calm,cpu")], [6.0, 20.0]);
+    assert_eq!(backtest.totals.cpu.unwrap().freed_at_most, 48.0 - 26.0);
+
+    let (backtest, csv) = replay(&history, Options::of(Way::ByWorkload));
+    assert_eq!(requests(&csv, "calm,cpu"), [40.0, 4.0], "declared for a day, and then at the cap");
+    assert_eq!(requests(&csv, "calm,memory"), [80.0 * GIB]);
+    assert!(last(&csv, "spiky,cpu") < 2.0);
+    let figures = backtest.namespaces[0].resources.cpu.as_ref().unwrap();
+    assert_eq!(figures.ratio, 48.0 / (4.0 + last(&csv, "spiky,cpu")));
+}
+
+#[test]
+fn scaling_out_multiplies_a_size_and_a_changed_request_starts_from_the_safe_side() {
+    let scaled = |age| pods(if age < 2 * DAY { 1.0 } else { 5.0 }, 1.0);
+    let raised = |age| {
+        let mut values = pods(1.0, 1.0);
+        values[2].1 = if age < 2 * DAY { 4.0 } else { 6.0 };
+        values
+    };
+    let history = history("shop", 2 * DAY + HOUR, &[("scaled", &scaled), ("raised", &raised)]);
+    let mut options = Options::of(Way::ByWorkload);
+    options.settings.caps.memory = 4.0;
+    let (_, csv) = replay(&history, options);
+    let [declared, one, five] = requests(&csv, "scaled,cpu")[..] else { panic!("{csv}") };
+    assert!(declared == 4.0 && (1.0..1.3).contains(&one) && (five - 5.0 * one).abs() < 1e-9, "{csv}");
+    assert!(last(&csv, "raised,cpu") >= 1.25 + 2.0, "{csv}");
+    assert_eq!(last(&csv, "scaled,memory"), 10.0 * GIB);
+}
+
+#[test]
+fn exempt_workloads_keep_their_requests_and_do_not_hold_the_ratio_down() {
+    let with = |more: Vec<(Signal, f64)>| move |_| [pods(2.0, 3.9), more.clone()].concat();
+    let workloads: [(&str, Values); 4] = [
+        ("limits", &with(vec![(CpuLimits, 8.0), (MemoryLimits, 16.0 * GIB)])),
+        ("counted", &with(vec![(PodsGuaranteed, 2.0)])),
+        ("stated", &with(vec![(CpuShrinkableRequests, 0.0)])),
+        ("web", &|_| [pods(2.0, 0.1), vec![(CpuLimits, 8.0)]].concat()),
+    ];
+    for (way, web) in [(Way::ByNamespace, 4.0), (Way::ByWorkload, 0.8)] {
+        let (backtest, csv) = replay(&history("shop", 2 * DAY, &workloads), Options::of(way));
+        for exempt in ["limits,cpu", "counted,cpu", "stated,cpu"] {
+            assert_eq!(requests(&csv, exempt), [8.0], "{exempt}");
+        }
+        assert_eq!(last(&csv, "web,cpu"), web);
+        assert_eq!(backtest.totals.cpu.unwrap().exempt, 24.0);
+        let (_, csv) = replay(&history("kube-system", 2 * DAY, &workloads), Options::of(way));
+        assert_eq!(requests(&csv, "web,cpu"), [8.0]);
+    }
+}
+
+#[test]
+fn a_nightly_job_is_sized_after_three_runs_and_hourly_rows_after_a_day() {
+    let job = |age| if age % DAY < 3 { pods(1.0, 1.5) } else { Vec::new() };
+    let workloads: [(&str, Values); 2] = [("CronJob/report", &job), ("web", &|_| pods(1.0, 1.0))];
+    for (days, expected) in [(3, vec![4.0]), (4, vec![4.0, 1.5])] {
+        let (_, csv) = replay(&history("shop", days * DAY, &workloads), Options::of(Way::ByWorkload));
+        assert_eq!(requests(&csv, "CronJob/report,cpu"), expected);
+    }
+    let hourly = |age| if age % HOUR == 0 { pods(1.0, 0.1) } else { Vec::new() };
+    let (_, csv) = replay(&history("shop", DAY + 1, &[("web", &hourly)]), Options::of(Way::ByWorkload));
+    assert_eq!(requests(&csv, "web,cpu"), [4.0, 0.4]);
+}
+
+#[test]
+fn cutting_a_history_short_changes_no_earlier_request() {
+    for way in Way::ALL {
+        let [short, whole] = [2 * DAY + 7, 4 * DAY]
+            .map(|slots| replay(&tenants::history_of_workloads(1, 5, slots), Options::of(way)).1);
+        assert!(
+            short.lines().count() > 40 && whole.len() > short.len() && whole.starts_with(&short),
+            "{way:?}"
+        );
+    }
+}
+
+#[test]
+fn packing_shows_the_overload_of_a_ratio_that_ignores_usage() {
+    // As declared these fill 4 nodes of 10 cores to 90%, and use 27 cores. Halved, they get 2 nodes.
+    let busy = |_| vec![(Pods, 36.0), (CpuUsage, 27.0), (CpuRequests, 36.0)];
+    let node_size = PerResource { cpu: 10.0, memory: GIB };
+    let options = Options { node_size, ..Options::of(Way::ByWorkload) };
+    let packing =
+        |slots| replay(&history("shop", slots, &[("web", &busy)]), options).0.totals.cpu.unwrap().packing;
+    assert_eq!(packing(WEEK + DAY - 1), []);
+    let scores = packing(WEEK + DAY);
+    let of = |rule: &str| *scores.iter().find(|score| score.rule.contains(rule)).unwrap();
+    let is_near = |score: PackingScore, expected: [f64; 3]| {
+        [score.gain, score.overloaded, score.unmet].iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6)
+    };
+    assert!(is_near(of("declared"), [1.0, 0.0, 0.0]), "{scores:?}");
+    assert!(is_near(of("fixed"), [2.0, 1.0, 7.0 / 27.0]), "{scores:?}");
+    assert!(is_near(of("KRR"), [4.0 / 3.0, 0.0, 0.0]), "{scores:?}");
+    assert!(of("Tidemark").gain > 1.1 && of("Tidemark").overloaded == 0.0, "{scores:?}");
+}

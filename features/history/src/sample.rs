@@ -1,0 +1,68 @@
+//! One measured value, and what is done with a list of them.
+
+use std::cmp::Ordering;
+
+use tidemark_features::{Aggregator, Reading, Signal, Slot};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Sample {
+    pub unix_millis: i64,
+    pub value: f64,
+    /// The number of its namespace, or in a list of workloads' samples, of its workload's series.
+    pub owner: u32,
+    pub signal: Signal,
+}
+
+impl Sample {
+    #[inline]
+    pub fn row(&self) -> (Slot, u32) {
+        (Slot::containing(self.unix_millis), self.owner)
+    }
+
+    /// Orders by row, time and signal. Neighbours mostly share their time, which spares finding its slot.
+    #[inline]
+    fn order(&self, other: &Self) -> Ordering {
+        if self.unix_millis == other.unix_millis {
+            return (self.owner, self.signal).cmp(&(other.owner, other.signal));
+        }
+        (self.row(), self.unix_millis).cmp(&(other.row(), other.unix_millis))
+    }
+}
+
+/// The stable sort merges runs, and an export is a few long ones: a file or a series each.
+pub(crate) fn sort(samples: &mut [Sample]) {
+    if !samples.is_sorted_by_key(|sample| sample.unix_millis) {
+        return samples.sort_by(Sample::order);
+    }
+    // Sorting a slot at a time spares a buffer of half the history's size.
+    for slot in samples.chunk_by_mut(|a, b| a.row().0 == b.row().0) {
+        slot.sort_by(Sample::order);
+    }
+}
+
+/// Keeps the highest of sorted samples that share their time, owner and signal. `on_duplicate` is shown
+/// each of the others, and whether its value differed.
+pub(crate) fn drop_duplicates(samples: &mut Vec<Sample>, mut on_duplicate: impl FnMut(&Sample, bool)) {
+    samples.dedup_by(|next, kept| {
+        if (next.unix_millis, next.owner, next.signal) != (kept.unix_millis, kept.owner, kept.signal) {
+            return false;
+        }
+        on_duplicate(next, next.value != kept.value);
+        kept.value = kept.value.max(next.value);
+        true
+    });
+}
+
+/// Folds sorted samples of one owner and one slot.
+#[inline]
+pub(crate) fn reading_of(samples: &[Sample]) -> Reading {
+    // At a step of five minutes or more there is nothing to aggregate.
+    if samples.first().map(|it| it.unix_millis) == samples.last().map(|it| it.unix_millis) {
+        return samples.iter().map(|sample| (sample.signal, sample.value)).collect();
+    }
+    let mut aggregator = Aggregator::default();
+    for sample in samples {
+        aggregator.add(sample.unix_millis, sample.signal, sample.value);
+    }
+    aggregator.reading()
+}
