@@ -22,6 +22,7 @@ pub mod workloads;
 use tidemark_draw::Span;
 use tidemark_features::{PerResource, Resource};
 use tidemark_history::History;
+use tidemark_history::prometheus::WorkloadHistory;
 
 pub use crate::decided::Decided;
 pub use crate::figures::{Figures, ModelScore, Namespace, Totals};
@@ -39,13 +40,24 @@ use crate::summary::Replayed;
 const BATCH_ROWS: usize = 2048;
 
 /// Replays `history`, showing each decision to `decided` in order. `None` if it is empty.
-pub fn run(history: &History, options: Options, mut decided: impl FnMut(&Decided)) -> Option<Backtest> {
+pub fn run(history: &History, options: Options, decided: impl FnMut(&Decided)) -> Option<Backtest> {
+    run_with_workloads(history, &WorkloadHistory::default(), options, decided)
+}
+
+/// As [`run`], for a history from Prometheus, whose workloads are read apart from it.
+pub fn run_with_workloads(
+    history: &History,
+    measured: &WorkloadHistory,
+    options: Options,
+    mut decided: impl FnMut(&Decided),
+) -> Option<Backtest> {
     let (first, last) = history.span()?;
     let span = Span::new(first, last, if history.namespaces().len() > 200 { 120 } else { 240 });
     let rules = Rules::new(last - first, options.settings.quantile);
-    let start = |resource| Replay::new(history, first, &options, resource);
+    let start = |resource| Replay::new(history, measured, first, &options, resource);
     let finish = |replay: Replay, resource: Resource| Replayed {
         packing: replay.packer.map(|it| it.finish(last, options.node_size[resource])).unwrap_or_default(),
+        workloads: replay.workloads.named(),
         engine: replay.engine,
         scorers: replay.scorers,
     };
@@ -70,5 +82,7 @@ pub fn run(history: &History, options: Options, mut decided: impl FnMut(&Decided
         let cpu = finish(cpu, Resource::Cpu);
         PerResource { cpu, memory: other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) }
     });
-    Some(Backtest::new(history, (first, last), span, &rules, &options, replayed))
+    let mut backtest = Backtest::new(history, (first, last), span, &rules, &options, replayed);
+    backtest.notes.extend(measured.notes.iter().cloned());
+    Some(backtest)
 }

@@ -4,6 +4,7 @@
 use tidemark_draw::Span;
 use tidemark_engine::{Change, Engine, Settings};
 use tidemark_features::{PerResource, Resource, Signal, Slot};
+use tidemark_history::prometheus::WorkloadHistory;
 use tidemark_history::{History, Row};
 use tidemark_model::{DEFAULT_QUANTILE, Kind, Spec};
 use tidemark_policy::way::Way;
@@ -35,7 +36,7 @@ pub(crate) struct Replay<'a> {
     /// One for each namespace, as are the sizers.
     pub scorers: Vec<Option<Scorer>>,
     sizers: Vec<NamespaceSizer>,
-    workloads: WorkloadReplay<'a>,
+    pub workloads: WorkloadReplay<'a>,
     /// Each workload's last total of requests.
     requests: Vec<Option<f64>>,
     /// There is none unless the history names its workloads, and this resource is oversold.
@@ -43,10 +44,16 @@ pub(crate) struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(history: &'a History, first: Slot, options: &Options, resource: Resource) -> Self {
+    pub fn new(
+        history: &'a History,
+        measured: &'a WorkloadHistory,
+        first: Slot,
+        options: &Options,
+        resource: Resource,
+    ) -> Self {
         let namespaces = history.namespaces();
-        let workloads = WorkloadReplay::new(history);
-        let is_packed = !history.workload_series().is_empty() && options.settings.caps[resource] > 1.0;
+        let workloads = WorkloadReplay::new(history, measured);
+        let is_packed = workloads.named() > 0 && options.settings.caps[resource] > 1.0;
         Self {
             resource,
             way: options.way,

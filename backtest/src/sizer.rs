@@ -72,13 +72,15 @@ impl NamespaceSizer {
             cap,
             node_ratio: 1.0,
         };
+        let images = workload.images();
         let mut inputs = ShrinkInputs { now: slot.unix_seconds(), ..ShrinkInputs::default() };
         inputs.grants[resource] = grant(resource, &offer);
         match way {
             Way::ByNamespace => inputs.peaks = self.peaks.of(workload.name),
             Way::ByWorkload => {
                 let profile = self.profiles.of(workload.name);
-                inputs.sizing = Some(WorkloadSizing { profile, ..WorkloadSizing::default() });
+                inputs.sizing =
+                    Some(WorkloadSizing { profile, images: &images, ..WorkloadSizing::default() });
             }
         }
         let requests =

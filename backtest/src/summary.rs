@@ -19,6 +19,8 @@ pub(crate) struct Replayed {
     /// One for each namespace.
     pub scorers: Vec<Option<Scorer>>,
     pub packing: Vec<PackingScore>,
+    /// How many are known by name.
+    pub workloads: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -86,9 +88,7 @@ impl Backtest {
                 active.filter_map(|namespace| namespace.resources[resource].as_ref()).collect();
             Some(Totals::new(&counted, &active, quota_score, replayed[resource].packing.clone()))
         });
-        let series = history.workload_series();
-        let workloads =
-            series.chunk_by(|a, b| (a.namespace, &a.workload) == (b.namespace, &b.workload)).count();
+        let workloads = replayed.cpu.workloads;
         Self {
             verdict: Verdict::new(&totals, &namespaces, options, workloads > 0),
             from: first.to_string(),

@@ -10,6 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tidemark_backtest::{Backtest, ForecastWriter, Options, RequestWriter, report};
 use tidemark_features::{GIB, PerResource, Quantity};
 use tidemark_history::History;
+use tidemark_history::prometheus::WorkloadHistory;
 use tidemark_policy::way::Way;
 
 use crate::args::{FileArgs, ForecastArgs, PrometheusArgs, RangeArgs, WrongCall, between, checked_caps, way};
@@ -100,6 +101,7 @@ fn check_outputs(args: &Args) -> Result<(), WrongCall> {
 /// Replays a history under a progress bar, which shows only on a terminal.
 pub fn replay(
     history: &History,
+    measured: &WorkloadHistory,
     options: Options,
     forecasts: Option<OutputFile>,
     requests: Option<OutputFile>,
@@ -111,7 +113,7 @@ pub fn replay(
     let mut forecast_writer = forecasts.as_ref().map(buffered).map(ForecastWriter::new);
     let mut request_writer = requests.as_ref().map(buffered).map(RequestWriter::new);
     let mut shown = first;
-    let backtest = tidemark_backtest::run(history, options, |decided| {
+    let backtest = tidemark_backtest::run_with_workloads(history, measured, options, |decided| {
         if let Some(writer) = &mut forecast_writer {
             writer.write(decided);
         }
@@ -139,24 +141,40 @@ pub fn write_report(backtest: &Backtest, output: Option<OutputFile>) -> anyhow::
         .map_or(Ok(()), |output| output.write(|mut file| file.write_all(report::render(backtest).as_bytes())))
 }
 
+/// The history, and from Prometheus its workloads too.
+async fn read(args: &Args, way: Way) -> anyhow::Result<(History, WorkloadHistory)> {
+    let Some(client) = args.prometheus.client()? else {
+        return Ok((args.reading.read(&args.files)?, WorkloadHistory::default()));
+    };
+    let (start, end) = args.range.range();
+    let history = client.history(start, end).await?;
+    let measured = match client.workloads(start, end).await {
+        Ok(measured) => measured,
+        // The forecasts, quotas and ratios stand without them.
+        Err(error) if way == Way::ByNamespace => {
+            let note = format!("The workloads' floors and exemptions are left out: {error}");
+            WorkloadHistory { notes: [note].into(), ..WorkloadHistory::default() }
+        }
+        Err(error) => return Err(error.into()),
+    };
+    Ok((history, measured))
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     check_outputs(&args)?;
     let options = options(&args)?;
     let spinner = ProgressBar::new_spinner().with_message("reading");
     spinner.enable_steady_tick(Duration::from_millis(100));
-    let history = match args.prometheus.client()? {
-        Some(client) => args.range.read(&client).await,
-        None => args.reading.read(&args.files),
-    };
+    let read = read(&args, options.way).await;
     spinner.finish_and_clear();
-    let history = history?;
-    for note in history.notes() {
-        output::tell(&format!("note: {}", printable(&note)));
+    let (history, measured) = read?;
+    for note in history.notes().iter().chain(&measured.notes) {
+        output::tell(&format!("note: {}", printable(note)));
     }
 
     let create = |path: &Option<PathBuf>| path.as_deref().map(OutputFile::create).transpose();
     let report = create(&args.report)?;
-    let backtest = replay(&history, options, create(&args.forecasts)?, create(&args.requests)?)?;
+    let backtest = replay(&history, &measured, options, create(&args.forecasts)?, create(&args.requests)?)?;
     write_report(&backtest, report)?;
     if args.json { output::print_json(&backtest) } else { output::print(&backtest_table::render(&backtest)) }
 }

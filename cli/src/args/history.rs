@@ -80,8 +80,9 @@ pub struct RangeArgs {
 }
 
 impl RangeArgs {
-    pub async fn read(&self, client: &prometheus::Client) -> Result<History, tidemark_history::Error> {
+    /// The start and the end, in Unix seconds.
+    pub fn range(&self) -> (i64, i64) {
         let end = self.until.unwrap_or_else(Timestamp::now).as_second();
-        client.history(end - self.days * 86_400, end).await
+        (end - self.days * 86_400, end)
     }
 }

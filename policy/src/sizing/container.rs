@@ -20,9 +20,15 @@ const LEAST_TAIL: f64 = 0.001;
 const MOST_TAIL: f64 = CPU_RISK;
 /// What one slot above the quantile takes off that share. A hundred slots below it give that back.
 const TAIL_STEP: f64 = 0.001;
-/// The part of the way from the mean to the high quantile that is reserved. Bursts on one node seldom
-/// coincide, so they share the rest. Steady usage is reserved whole.
-const BURST_SHARE: f64 = 0.87;
+/// Bursts on one node seldom coincide, so a burst that is brief, or small beside the declared request, is
+/// reserved only in part. Usage higher by this share of the declared request weighs e times as much.
+const BURST_SCALE: f64 = 1.0 / 12.0;
+/// The factor on the soft peak that comes of this weighing.
+const SOFT_PEAK_MARGIN: f64 = 1.07;
+/// Busy hours do coincide, as at noon. So this share is reserved of the level that is passed this many times
+/// as often as the high quantile. A node is seldom requested to the last core, which covers the rest.
+const BUSY_SHARE: f64 = 0.85;
+const BUSY_TAIL_FACTOR: f64 = 3.0;
 
 /// The factor on the week's peak of memory: at first, and its range.
 const FIRST_MEMORY_MARGIN: f64 = 1.25;
@@ -163,11 +169,13 @@ impl ContainerProfile {
         highest(&self.startup_cpu)
     }
 
-    /// The cores that its usage alone calls for.
-    pub fn cpu_size(&self) -> Option<f64> {
+    /// The cores that its usage alone calls for, beside a request of `declared` cores. It is at most the high
+    /// quantile, and steady usage is reserved whole.
+    pub fn cpu_size(&self, declared: f64) -> Option<f64> {
         let high = self.cpu.passed_in(self.cpu_tail).min(self.peak(Resource::Cpu)?);
-        let mean = self.cpu.mean().min(high);
-        Some(mean + BURST_SHARE * (high - mean))
+        let busy = BUSY_SHARE * self.cpu.passed_in(BUSY_TAIL_FACTOR * self.cpu_tail);
+        let soft_peak = SOFT_PEAK_MARGIN * self.cpu.soft_peak(BURST_SCALE * declared);
+        Some(soft_peak.max(busy).min(high))
     }
 
     /// The bytes that its usage alone calls for.

@@ -66,6 +66,27 @@ impl CpuHistogram {
         if self.weight_sum > 0.0 { f64::from(self.cores_sum / self.weight_sum) } else { 0.0 }
     }
 
+    /// A level between the mean and the peak, in cores: `scale` × ln(mean of e^(usage ÷ `scale`)), which
+    /// queueing theory calls the effective bandwidth. If these levels of a node's Pods fit it, their usage
+    /// passes it by n × `scale` with a chance of at most e^-n, as long as the Pods burst independently.
+    pub fn soft_peak(&self, scale: f64) -> f64 {
+        // A bucket stands for its middle.
+        let cores =
+            |position: usize| UPPER_EDGES[(self.first_bucket + position).min(BUCKETS - 1)] / GROWTH.sqrt();
+        let Some(highest) = self.weights.len().checked_sub(1).map(cores) else { return 0.0 };
+        if scale <= 0.0 {
+            return highest;
+        }
+        let mut total = 0.0;
+        let mut weighted = 0.0;
+        for (position, weight) in self.weights.iter().enumerate().filter(|(_, weight)| **weight > 0) {
+            total += f64::from(*weight);
+            // Measured from the highest, so that no power overflows.
+            weighted += f64::from(*weight) * ((cores(position) - highest) / scale).exp();
+        }
+        highest + scale * (weighted / total).ln()
+    }
+
     /// The cores that usage passed in at most this `share` of the slots. It is 0 without a sample.
     pub fn passed_in(&self, share: f64) -> f64 {
         let total: u32 = self.weights.iter().map(|weight| u32::from(*weight)).sum();

@@ -130,7 +130,9 @@ impl WorkloadSizing<'_> {
             Resource::Memory => Size { amount: profile.memory_size()?, reason: SizeReason::Peak },
             // A job's run is one burst, and is seen too seldom for a quantile.
             Resource::Cpu if workload.runs > 0 => Size { amount: peak, reason: SizeReason::Peak },
-            Resource::Cpu => Size { amount: profile.cpu_size()?, reason: SizeReason::Quantile },
+            Resource::Cpu => {
+                Size { amount: profile.cpu_size(declared.to_f64())?, reason: SizeReason::Quantile }
+            }
         };
         let safe_side = CHANGE_MARGIN * size.amount.max(peak);
         size.raise_toward(peak, self.cluster_pressure, SizeReason::ClusterPressure);

@@ -61,7 +61,7 @@ fn cpu(profile: &WorkloadProfile) -> (f64, SizeReason) {
 fn a_service_is_known_after_a_day_and_steady_usage_is_reserved_whole() {
     assert_eq!(cpu(&profile_of(DAY - 1, |_| 1.0)), (4.0, SizeReason::Unknown));
     let known = profile_of(DAY, |_| 1.0);
-    assert_eq!(known.containers["app"].cpu_size(), Some(1.0));
+    assert_eq!(known.containers["app"].cpu_size(4.0), Some(1.0));
     assert_eq!(size_after(sizing(&known), Resource::Memory, 1), (1.25, SizeReason::Peak));
 }
 
@@ -69,7 +69,18 @@ fn a_service_is_known_after_a_day_and_steady_usage_is_reserved_whole() {
 fn a_rare_spike_is_not_reserved_but_a_busy_hour_each_day_nearly_is() {
     assert_eq!(cpu(&spiky()), (0.5, SizeReason::Quantile));
     let nightly = profile_of(WEEK, |age| if age % DAY < HOUR { 3.0 } else { 0.5 });
-    assert!((2.6..3.0).contains(&cpu(&nightly).0), "{:?}", cpu(&nightly));
+    assert!((2.55..3.0).contains(&cpu(&nightly).0), "{:?}", cpu(&nightly));
+}
+
+#[test]
+fn a_brief_burst_is_reserved_the_more_the_larger_it_is_beside_the_request() {
+    // One slot in 50 is a burst, which is more than the high quantile lets pass.
+    let reserved_share = |burst: f64| {
+        let profile = profile_of(WEEK, |age| if age % 50 == 0 { burst } else { burst / 10.0 });
+        profile.containers["app"].cpu_size(4.0).unwrap() / burst
+    };
+    let [small, large] = [0.5, 4.0].map(reserved_share);
+    assert!((0.1..0.2).contains(&small) && (0.7..0.8).contains(&large), "{small} {large}");
 }
 
 #[test]
@@ -199,6 +210,20 @@ fn a_finished_workload_makes_room_and_a_running_one_does_not() {
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(14), ..Default::default() })]
+
+    #[test]
+    fn a_soft_peak_lies_between_the_mean_and_the_peak_and_falls_with_its_scale(
+        cores in prop::collection::vec(0.001..200.0_f64, 1..300), scale in 0.0001..100.0_f64,
+    ) {
+        let mut histogram = CpuHistogram::default();
+        for value in &cores {
+            histogram.add(*value);
+        }
+        let peak = cores.iter().copied().fold(0.0, f64::max);
+        let soft_peak = histogram.soft_peak(scale);
+        prop_assert!((0.98 * histogram.mean()..=1.02 * peak).contains(&soft_peak));
+        prop_assert!(histogram.soft_peak(2.0 * scale) <= soft_peak + 1e-9);
+    }
 
     #[test]
     fn a_quantile_is_within_a_bucket_of_the_exact_one(
