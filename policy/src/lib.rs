@@ -11,5 +11,6 @@ pub mod quota;
 pub mod ratio;
 pub mod risk;
 pub mod shrink;
+pub mod sized_totals;
 pub mod sizing;
 pub mod way;

@@ -73,6 +73,28 @@ impl Peaks {
         }
     }
 
+    /// Takes in the peaks that were found in a history, which may overlap with those that are known.
+    pub fn merge(&mut self, history: Self) {
+        for (workload, found) in history.0 {
+            if self.0.len() >= MAX_WORKLOADS && !self.0.contains_key(&workload) {
+                continue;
+            }
+            let known = self.0.entry(workload).or_default();
+            known.slots = known.slots.max(found.slots);
+            known.last_slot = known.last_slot.max(found.last_slot);
+            for (container, days) in found.containers {
+                if known.containers.len() >= MAX_CONTAINERS && !known.containers.contains_key(&container) {
+                    continue;
+                }
+                let known_days = known.containers.entry(container).or_default();
+                for (day, amounts) in days {
+                    let peak = known_days.entry(day).or_default();
+                    *peak = Amounts::from_fn(|resource| peak[resource].max(amounts[resource]));
+                }
+            }
+        }
+    }
+
     /// Drops the peaks of the days from `first` to `last`, which are Unix seconds.
     pub fn forget(&mut self, first: i64, last: i64) {
         for workload in self.0.values_mut() {

@@ -35,10 +35,12 @@ pub enum Reason {
     SevereRisk,
     Distress,
     StaleUsage,
+    /// The ratio is the result of sizing each workload, and decides nothing.
+    ByWorkload,
 }
 
 impl Reason {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::WeekPeak,
         Self::Cap,
         Self::NoRoom,
@@ -47,6 +49,7 @@ impl Reason {
         Self::SevereRisk,
         Self::Distress,
         Self::StaleUsage,
+        Self::ByWorkload,
     ];
 
     /// A stable name, as for an Event.
@@ -70,6 +73,9 @@ impl Reason {
                 ("Distress", "lowered after throttling, CPU pressure, rising latency, OOM kills or restarts")
             }
             Reason::StaleUsage => ("StaleUsage", "returning to 1: usage is missing or old"),
+            Reason::ByWorkload => {
+                ("ByWorkload", "declared requests over the sizes that its workloads' new Pods get")
+            }
         }
     }
 }

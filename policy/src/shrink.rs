@@ -8,7 +8,7 @@ use std::fmt;
 
 pub use floor::{Floors, LimitRangeRule};
 pub use record::{OriginalRequests, ShrunkRequest};
-use tidemark_features::{PerResource, Quantity, Resource};
+use tidemark_features::{PerResource, Quantity, Resource, Slot};
 
 use self::rounding::{ONE, divided, millionths};
 use crate::exempt::{Exemption, ExemptionFacts, exemption};
@@ -114,7 +114,13 @@ impl ShrinkInputs<'_> {
         if size.reason != SizeReason::Unknown {
             return Some((size.quantity(resource), RequestFloor::Size(size.reason)));
         }
-        if self.grants[resource].source == Source::Workload {
+        // An init container is seldom measured. While it runs it has its whole Pod's share of the CPU, so
+        // its own request matters little.
+        let slot = Slot::containing(self.now.saturating_mul(1000));
+        let goes_by_its_pod = container.role == Role::Init
+            && resource == Resource::Cpu
+            && sizing.profile.is_some_and(|profile| profile.knows_any_container(resource, slot));
+        if self.grants[resource].source == Source::Workload && !goes_by_its_pod {
             return Some((Quantity::MAX, RequestFloor::Size(size.reason)));
         }
         // A pinned ratio does not wait for samples, but heeds those that there are.

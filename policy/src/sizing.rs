@@ -5,6 +5,7 @@
 
 mod change;
 mod container;
+mod give_back;
 mod histogram;
 mod kill;
 mod profiles;
@@ -12,6 +13,7 @@ mod size;
 
 pub use change::{ImageId, Tracked};
 pub use container::{ContainerProfile, ContainerSample, DailyPeak, STARTUP_SECONDS};
+pub use give_back::given_back;
 pub use histogram::CpuHistogram;
 pub use kill::{KillFacts, is_kill_by_node};
 pub use profiles::{Profiles, WorkloadProfile, WorkloadSample, is_job};

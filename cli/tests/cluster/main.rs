@@ -16,4 +16,5 @@ mod oversell;
 mod quotas;
 mod raising;
 mod simulation;
+mod sizing;
 mod upgrade;

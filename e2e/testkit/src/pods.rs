@@ -8,7 +8,7 @@ const CADVISOR_STEP: usize = 60;
 const STATE_METRICS_STEP: usize = 240;
 const MIB: f64 = 1024.0 * 1024.0;
 
-/// A Pod with one container, `app`, that requests 200Mi of memory and uses half of that.
+/// A Pod with one container, `app`, that requests 200Mi of memory.
 #[derive(Clone, Debug)]
 pub struct PodSeed {
     pub namespace: String,
@@ -19,6 +19,7 @@ pub struct PodSeed {
     pub ran: Range<i64>,
     /// The CPU request.
     pub cores: f64,
+    pub used_mebibytes: f64,
     pub guaranteed: bool,
     pub image: String,
 }
@@ -31,6 +32,7 @@ impl PodSeed {
             owners: owners.iter().map(|owner| (*owner).into()).collect(),
             ran,
             cores: 1.0,
+            used_mebibytes: 100.0,
             guaranteed: false,
             image: "app:1".into(),
         }
@@ -65,7 +67,7 @@ impl Seed {
         self.series(&format!("container_cpu_usage_seconds_total{{{app}}}"), counter);
         self.series(
             &format!("container_memory_working_set_bytes{{{app}}}"),
-            times().map(|it| (it, 100.0 * MIB)),
+            times().map(|it| (it, pod.used_mebibytes * MIB)),
         );
 
         for (resource, amount) in [("cpu", pod.cores), ("memory", 200.0 * MIB)] {

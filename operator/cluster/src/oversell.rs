@@ -8,8 +8,8 @@ pub use placement::could_land;
 use tidemark_features::{PerResource, Resource};
 use tidemark_policy::exempt::{Exemption, ExemptionFacts, exemption, in_rollout};
 use tidemark_policy::grant::{Grant, Offer, grant};
-use tidemark_policy::shrink::{Floors, LimitRangeRule};
-use tidemark_policy::sizing::{WorkloadProfile, WorkloadSizing};
+use tidemark_policy::shrink::{self, Floors, LimitRangeRule, ShrinkInputs, ShrinkPlan};
+use tidemark_policy::sizing::{Profiles, WorkloadProfile, WorkloadSizing};
 use tidemark_policy::way::Way;
 
 use crate::crd::NodePoolSpec;
@@ -44,6 +44,12 @@ pub fn workload(namespace: Option<&Namespace>, pod_name: &str, traits: &Traits) 
     root.map_or_else(|| format!("Pod/{pod_name}"), |root| root.to_string())
 }
 
+/// Whether the policy's `rolloutPercent` leaves a workload out.
+pub fn is_outside_rollout(index: &Index, namespace: &str, workload: &str) -> bool {
+    let percent = index.policy_for(namespace).and_then(|policy| policy.spec.oversell.rollout_percent);
+    percent.is_some_and(|percent| !in_rollout(namespace, workload, percent))
+}
+
 pub fn facts(index: &Index, namespace_name: &str, pod_name: &str, traits: &Traits) -> ExemptionFacts {
     let namespace = index.namespace(namespace_name);
     let meta = namespace.and_then(|namespace| namespace.meta.as_ref());
@@ -61,9 +67,8 @@ pub fn facts(index: &Index, namespace_name: &str, pod_name: &str, traits: &Trait
         under_vpa: namespace.iter().flat_map(|n| n.vpas.values()).any(|target| lineage.contains(target)),
         under_hpa: PerResource::from_fn(|resource| hpas().any(|hpa| hpa.on_utilization[resource])),
         read_by_container: traits.reads_requests,
-        outside_rollout: spec.and_then(|spec| spec.rollout_percent).is_some_and(|percent| {
-            !in_rollout(namespace_name, &workload(namespace, pod_name, traits), percent)
-        }),
+        outside_rollout: spec.is_some_and(|spec| spec.rollout_percent.is_some())
+            && is_outside_rollout(index, namespace_name, &workload(namespace, pod_name, traits)),
         limits_required: spec.is_some_and(|spec| spec.require_limits),
     }
 }
@@ -158,6 +163,8 @@ pub fn grants(
     };
     PerResource::from_fn(|resource: Resource| {
         let label = namespace.meta.as_ref().and_then(|meta| meta.labels.get(ratio_label(resource)));
+        // A ratio of 1 would be an opt-out by another name.
+        let label = label.filter(|_| !policy.spec.oversell.forbid_opt_out);
         let offer = Offer {
             way: policy.way(),
             learned: learned[resource],
@@ -169,4 +176,42 @@ pub fn grants(
         };
         grant(resource, &offer)
     })
+}
+
+/// Whether a Pod is sized as if it were created now, or as it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodAge {
+    New,
+    Present,
+}
+
+/// The requests that a Pod of the index should have on its node. `None` unless its policy oversells by
+/// workload, whether or not that is enabled.
+pub fn sized(
+    index: &Index,
+    namespace_name: &str,
+    pod_name: &str,
+    pod: &Pod,
+    profiles: &Profiles,
+    age: PodAge,
+    now: i64,
+) -> Option<ShrinkPlan> {
+    let policy = index.policy_for(namespace_name)?;
+    let namespace = index.namespace(namespace_name)?;
+    let profile = profiles.of(&workload(Some(namespace), pod_name, &pod.traits));
+    let mut sizing = sizing(index, namespace_name, &pod.traits, profile, now)?;
+    sizing.has_started = age == PodAge::Present && !pod.is_starting(now);
+    let node = pod.node.as_ref().and_then(|node| index.nodes().get(node));
+    let nodes = node.map(|node| PossibleNodes::on(node)).unwrap_or_default();
+    let mut facts = facts(index, namespace_name, pod_name, &pod.traits);
+    facts.opted_out |= nodes.opts_out();
+    let inputs = ShrinkInputs {
+        facts,
+        grants: grants(index, now, policy, namespace, &nodes, PerResource::from_fn(|_| 1.0)),
+        floors: floors(namespace),
+        peaks: None,
+        sizing: Some(sizing),
+        now,
+    };
+    Some(shrink::plan(&pod.shape.original, &Default::default(), &inputs))
 }

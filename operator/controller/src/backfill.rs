@@ -1,25 +1,38 @@
-//! Reads the last days from Prometheus when a replica begins to lead, so that the first forecast is
-//! already a good one. A model that is only a little behind reads only what it lacks.
+//! Reads the last days from Prometheus when a replica begins to lead, so that the first forecast and the
+//! first sizes are already good ones. A model that is only a little behind reads only what it lacks.
 //!
 //! History is learned only in order, and live samples must not wait for it. So it is learned on a fork of
 //! the state, up to the present, and then merged.
 
+mod shrinkable;
+mod workloads;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
+use tidemark_cluster::slim::Name;
 use tidemark_features::{DAY, Slot};
-use tidemark_history::{Builder, History, prometheus};
+use tidemark_history::prometheus::{self, WorkloadHistory};
+use tidemark_history::{Builder, History};
 use tidemark_plumbing::backoff::Backoff;
-use tidemark_state::{StateError, StateFork};
+use tidemark_state::{Snapshot, StateError, StateFork};
+use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
+use self::shrinkable::ShrinkableParts;
+use self::workloads::{NamedWorkloads, WorkloadBackfill, name_in_cluster};
 use crate::context::Context;
+use crate::workloads::WorkloadRecords;
 
 /// A failover misses fewer slots than this, which is not worth a query.
 const SHORTEST_GAP: i64 = 2;
-/// The longest wait for one day of history.
-const DAY_TIMEOUT: Duration = Duration::from_secs(600);
+/// The longest wait for one day of the namespaces' history, or one page of the workloads'.
+const READ_TIMEOUT: Duration = Duration::from_secs(600);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
+/// A server that answers for the namespaces may still refuse the larger queries for the workloads. After
+/// this many failures in a row, over about four minutes, the namespaces wait for those no longer.
+const WORKLOAD_ATTEMPTS: u32 = 8;
 
 #[derive(Debug, thiserror::Error)]
 enum BackfillError {
@@ -34,99 +47,165 @@ fn present_slot() -> Slot {
     Slot::containing(tidemark_cluster::now() * 1000)
 }
 
-/// Tries until it is done. `installed` is when Tidemark first ran on this cluster, in Unix seconds.
-pub async fn run(context: Context, server: prometheus::Client, mut fork: StateFork, installed: i64) {
-    let earliest =
-        Slot::containing((present_slot().unix_seconds() - context.settings.backfill.as_secs() as i64) * 1000);
-    loop {
-        // A model under a day old may be that of a leader which never finished its backfill.
-        let start = match fork.newest_usage_if_warm() {
-            Some(newest) => (newest + 1).max(earliest),
-            None => {
-                fork.start_namespaces_afresh();
-                earliest
-            }
-        };
-        if present_slot() - start < SHORTEST_GAP {
-            return;
-        }
-        tracing::info!("reading history from Prometheus, from {start}");
-        context.counters.backfilling.set(1);
-        learn_until_now(&context, &server, &mut fork, start, installed).await;
-        match context.state.merge(fork).await {
-            Ok(slots) => tracing::info!("learned {slots} slots of history from Prometheus"),
-            Err(StateError::ModelsChanged) => {
-                let Ok(again) = context.state.fork().await else { return };
-                fork = again;
-                continue;
-            }
-            Err(error) => tracing::warn!("dropping the history that was read: {error}"),
-        }
-        context.counters.backfilling.set(0);
-        return;
-    }
+async fn wait_to_retry(backoff: &mut Backoff, start: Slot, error: &BackfillError) {
+    let wait = backoff.next_wait();
+    tracing::warn!("reading the history from {start}, to be tried again in {} s: {error}", wait.as_secs());
+    sleep(wait).await;
 }
 
-async fn learn_until_now(
-    context: &Context,
-    server: &prometheus::Client,
-    fork: &mut StateFork,
-    mut start: Slot,
+pub struct Backfill {
+    context: Context,
+    server: prometheus::Client,
+    earliest: Slot,
+    /// When Tidemark first ran on this cluster, in Unix seconds.
     installed: i64,
-) {
-    let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
-    while start < present_slot() {
-        let stop = (start + DAY).min(present_slot());
-        match read(server, start, stop).await {
-            Ok(history) => {
-                if let Some(history) = history {
-                    tokio::task::block_in_place(|| fork.learn(&own_rows(context, &history, installed)));
+    workloads: WorkloadBackfill,
+    /// What the log has said of the workloads' history.
+    notes: BTreeSet<String>,
+}
+
+impl Backfill {
+    /// `snapshot` is from before this term's first sample.
+    pub fn new(context: Context, server: prometheus::Client, snapshot: &Snapshot, installed: i64) -> Self {
+        let seconds = context.settings.backfill.as_secs() as i64;
+        let earliest = Slot::containing((present_slot().unix_seconds() - seconds) * 1000);
+        let workloads = WorkloadBackfill::new(snapshot, earliest, installed);
+        Self { context, server, earliest, installed, workloads, notes: BTreeSet::new() }
+    }
+
+    /// Tries until it is done. It merges the fork itself, and returns what it has learned of the workloads.
+    pub async fn run(mut self, mut fork: StateFork) -> HashMap<Name, WorkloadRecords> {
+        loop {
+            // A model under a day old may be that of a leader which never finished its backfill.
+            let start = match fork.newest_usage_if_warm() {
+                Some(newest) => (newest + 1).max(self.earliest),
+                None => {
+                    fork.start_namespaces_afresh();
+                    self.earliest
                 }
-                start = stop;
-                backoff.reset();
+            };
+            let first = start.min(self.workloads.next);
+            if present_slot() - first < SHORTEST_GAP {
+                break;
             }
-            Err(error) => {
-                let wait = backoff.next_wait();
-                tracing::warn!(
-                    "reading the history from {start}, to be tried again in {} s: {error}",
-                    wait.as_secs()
-                );
-                sleep(wait).await;
+            tracing::info!("reading history from Prometheus, from {first}");
+            self.context.counters.backfilling.set(1);
+            self.learn_until_now(&mut fork, first, start).await;
+            match self.context.state.merge(fork).await {
+                Ok(slots) => tracing::info!("learned {slots} slots of history from Prometheus"),
+                Err(StateError::ModelsChanged) => {
+                    let Ok(again) = self.context.state.fork().await else { break };
+                    fork = again;
+                    continue;
+                }
+                Err(error) => tracing::warn!("dropping the history that was read: {error}"),
             }
+            break;
+        }
+        self.workloads.finish()
+    }
+
+    /// Reads a day at a time from `first`. The fork needs only the slots from `fork_start`.
+    async fn learn_until_now(&mut self, fork: &mut StateFork, mut first: Slot, fork_start: Slot) {
+        while first < present_slot() {
+            let stop = (first + DAY).min(present_slot());
+            let history = self.read_namespaces(first.max(fork_start).min(stop + -1), stop).await;
+            let shrinkable = self.learn_workloads(first, stop).await;
+            if let Some(history) = history.filter(|_| fork_start < stop) {
+                block_in_place(|| fork.learn(&self.own_rows(&history, &shrinkable)));
+            }
+            first = stop;
         }
     }
-}
 
-/// `None` if Prometheus has nothing of that time.
-async fn read(
-    server: &prometheus::Client,
-    start: Slot,
-    stop: Slot,
-) -> Result<Option<History>, BackfillError> {
-    let answer =
-        timeout(DAY_TIMEOUT, server.piece_of_history(start.unix_seconds(), stop.unix_seconds() - 1)).await;
-    match answer.map_err(|_| BackfillError::TimedOut)? {
-        Ok(history) => Ok(Some(history)),
-        Err(error) if error.is_empty_history() => Ok(None),
-        Err(error) => Err(error.into()),
-    }
-}
-
-/// The rows of the namespaces that exist. One made since Tidemark was installed takes nothing from
-/// before it was made: that was another namespace of the same name.
-fn own_rows(context: &Context, history: &History, installed: i64) -> History {
-    let mut builder = Builder::default();
-    let since = |name: &String| {
-        let created = context.index.read().namespace(name)?.meta.as_ref()?.created;
-        Some((builder.namespace(name), if created > installed { created } else { i64::MIN }))
-    };
-    let kept: Vec<_> = history.namespaces().iter().map(since).collect();
-    for row in history.rows() {
-        if let Some((id, _)) = kept[row.namespace].filter(|(_, since)| row.slot.unix_seconds() >= *since) {
-            for (signal, value) in row.reading.iter() {
-                builder.add(row.slot.unix_millis(), id, signal, value);
-            }
+    /// Tries until the server answers, which also shows that it is up before the workloads are asked for.
+    /// `None` if it has nothing of that time.
+    async fn read_namespaces(&self, start: Slot, stop: Slot) -> Option<History> {
+        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        loop {
+            let read = self.server.piece_of_history(start.unix_seconds(), stop.unix_seconds() - 1);
+            let error = match timeout(READ_TIMEOUT, read).await {
+                Ok(Ok(history)) => return Some(history),
+                Ok(Err(error)) if error.is_empty_history() => return None,
+                Ok(Err(error)) => error.into(),
+                Err(_) => BackfillError::TimedOut,
+            };
+            wait_to_retry(&mut backoff, start, &error).await;
         }
     }
-    builder.finish()
+
+    async fn learn_workloads(&mut self, start: Slot, stop: Slot) -> ShrinkableParts {
+        let server = self.server.clone();
+        let mut pages = server.workload_pages(start, stop + -1);
+        let mut shrinkable = ShrinkableParts::default();
+        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        let mut failures = 0;
+        loop {
+            let error = match timeout(READ_TIMEOUT, pages.next_page()).await {
+                Ok(Ok(Some(page))) => {
+                    block_in_place(|| self.learn_page(page, &mut shrinkable));
+                    backoff.reset();
+                    failures = 0;
+                    continue;
+                }
+                Ok(Ok(None)) => break,
+                Ok(Err(error)) => error.into(),
+                Err(_) => BackfillError::TimedOut,
+            };
+            failures += 1;
+            if failures == WORKLOAD_ATTEMPTS {
+                tracing::warn!("going on without the rest of the workloads' history until {stop}: {error}");
+                break;
+            }
+            wait_to_retry(&mut backoff, start, &error).await;
+        }
+        self.workloads.next = self.workloads.next.max(stop);
+        shrinkable
+    }
+
+    fn learn_page(&mut self, page: WorkloadHistory, shrinkable: &mut ShrinkableParts) {
+        for note in page.notes {
+            if self.notes.insert(note.clone()) {
+                tracing::warn!("reading the workloads' history: {note}");
+            }
+        }
+        let mut namespaces = BTreeMap::<String, NamedWorkloads>::new();
+        for (id, mut slots) in page.workloads {
+            let Some(since) = self.own_since(&id.namespace) else { continue };
+            slots.retain(|slot, _| slot.unix_seconds() >= since);
+            let index = self.context.index.read();
+            let Some(namespace) = index.namespace(&id.namespace) else { continue };
+            let workload = name_in_cluster(namespace, &id.workload);
+            namespaces.entry(id.namespace).or_default().entry(workload).or_default().push(slots);
+        }
+        for (name, workloads) in namespaces {
+            let index = self.context.index.read();
+            shrinkable.add(&index, &name, &workloads);
+            self.workloads.learn(&index, &name, &workloads);
+        }
+    }
+
+    /// From when history is that of a namespace, if it exists. One made since Tidemark was installed takes
+    /// nothing from before it was made: that was another namespace of the same name.
+    fn own_since(&self, name: &str) -> Option<i64> {
+        let created = self.context.index.read().namespace(name)?.meta.as_ref()?.created;
+        Some(if created > self.installed { created } else { i64::MIN })
+    }
+
+    fn own_rows(&self, history: &History, shrinkable: &ShrinkableParts) -> History {
+        let mut builder = Builder::default();
+        let names = history.namespaces();
+        let since = |name: &String| self.own_since(name).map(|since| (builder.namespace(name), since));
+        let kept: Vec<_> = names.iter().map(since).collect();
+        for mut row in history.rows() {
+            if let Some((id, _)) = kept[row.namespace].filter(|(_, since)| row.slot.unix_seconds() >= *since)
+            {
+                shrinkable.add_to(&mut row.reading, &names[row.namespace], row.slot);
+                for (signal, value) in row.reading.iter() {
+                    builder.add(row.slot.unix_millis(), id, signal, value);
+                }
+            }
+        }
+        builder.finish()
+    }
 }

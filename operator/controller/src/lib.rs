@@ -14,14 +14,15 @@ mod health;
 mod metrics;
 mod nodes;
 mod operator;
-mod peaks;
 mod policies;
 pub mod quota;
 mod replicas;
 mod sampler;
 mod savings;
+mod sized_ratio;
 pub mod totals;
 pub mod usage;
+mod workloads;
 
 pub use context::{Context, Settings};
 pub use operator::{Operator, OperatorError};

@@ -2,6 +2,7 @@
 //! I/O, and a [`NodeWriter`] carries out what is enforced.
 
 mod agents;
+mod give_back;
 mod measurements;
 mod metrics;
 mod planner;
@@ -27,6 +28,7 @@ use tidemark_state::sections::{ClusterSection, SectionUpdate};
 
 pub use self::agents::AgentReports;
 use self::measurements::NodeMeasurement;
+pub use self::measurements::NodeMeasurements;
 use self::planner::NodePlanner;
 pub use self::shared::SharedNodeState;
 use self::view::RoundInputs;

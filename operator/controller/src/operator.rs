@@ -24,7 +24,7 @@ use crate::metrics::{Counters, Health, Tenants};
 use crate::nodes::{self, AgentReports, SharedNodeState};
 use crate::replicas::{self, ReplicaSecret};
 use crate::usage::Source;
-use crate::{admin_actions, decisions, peaks, policies, quota, sampler, savings};
+use crate::{admin_actions, decisions, policies, quota, sampler, savings};
 
 /// How long a replica that is stopping tries to hand the Lease over.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -133,7 +133,6 @@ impl Operator {
         self.spawn("decisions", decisions::run(context.clone()));
         self.spawn("policy status", policies::run(context.clone()));
         self.spawn("admin actions", admin_actions::run(context.clone()));
-        self.spawn("peaks", peaks::run(context.clone()));
         self.spawn("savings", savings::run(context.clone()));
         self.spawn("node planner", nodes::run(context.clone(), self.nodes.clone()));
         self.spawn("node metrics", nodes::poll_metrics_api(context.clone(), self.nodes.clone()));

@@ -1,4 +1,4 @@
-//! Feeds the state: which namespaces exist, and what each declares and uses.
+//! Feeds the state: which namespaces exist, and what each of them and of their workloads declares and uses.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,12 +13,13 @@ use tidemark_state::{Identity, Sample, StateError};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::backfill;
+use crate::backfill::Backfill;
 use crate::context::Context;
 use crate::eligibility::Split;
 use crate::nodes::SharedNodeState;
 use crate::totals::{self, NamespaceTotals};
 use crate::usage::{Measurement, Source};
+use crate::workloads::{LearningInputs, WorkloadLearner, WorkloadRecords};
 
 /// How soon a new, changed or deleted namespace reaches the state.
 const TICK: Duration = Duration::from_millis(250);
@@ -28,7 +29,8 @@ struct Sampler {
     source: Source,
     nodes: Arc<SharedNodeState>,
     /// The backfill of this term. It is started once the namespaces are known, and ends with the sampler.
-    backfill: Option<JoinSet<()>>,
+    backfill: Option<JoinSet<HashMap<Name, WorkloadRecords>>>,
+    workloads: WorkloadLearner,
     installed: i64,
     identified: HashMap<Name, Identity>,
     due: Instant,
@@ -48,6 +50,7 @@ pub(crate) async fn run(context: Context, source: Source, nodes: Arc<SharedNodeS
                 source: source.clone(),
                 nodes: nodes.clone(),
                 backfill: None,
+                workloads: WorkloadLearner::default(),
                 installed,
                 identified: HashMap::new(),
                 due: Instant::now(),
@@ -76,9 +79,10 @@ impl Sampler {
     async fn round(&mut self) -> Result<(), StateError> {
         let mut names = self.identify().await?;
         self.forget_the_future().await?;
-        self.keep_backfilling().await?;
+        let has_backfilled = self.keep_backfilling().await?;
         let mut measurement = None;
-        if self.due <= Instant::now() {
+        let is_due = has_backfilled || self.due <= Instant::now();
+        if is_due {
             self.due = Instant::now() + self.context.settings.sample_interval;
             let main = while_waiting(self.measure()).await;
             let now = tidemark_cluster::now();
@@ -94,7 +98,29 @@ impl Sampler {
         if !samples.is_empty() {
             self.context.state.observe(samples).await?;
         }
+        if is_due {
+            self.learn_workloads(measurement.as_deref()).await;
+        }
+        if has_backfilled {
+            self.context.counters.backfilling.set(0);
+        }
         Ok(())
+    }
+
+    async fn learn_workloads(&mut self, measurement: Option<&Measurement>) {
+        let snapshot = self.context.state.snapshot();
+        let inputs = LearningInputs {
+            index: &self.context.index,
+            nodes: &self.nodes,
+            snapshot: &snapshot,
+            measurement,
+            now: tidemark_cluster::now(),
+        };
+        let outcome = tokio::task::block_in_place(|| self.workloads.learn(&inputs));
+        self.context.set_sections(&snapshot, outcome.updates).await;
+        for (subject, note) in outcome.notes {
+            self.context.events.publish(subject, note);
+        }
     }
 
     /// After the clock has stepped back, every new sample would be late until it has caught up.
@@ -113,19 +139,21 @@ impl Sampler {
         Ok(())
     }
 
-    async fn keep_backfilling(&mut self) -> Result<(), StateError> {
-        let Source::Prometheus(server) = &self.source else { return Ok(()) };
+    /// Returns whether the backfill has just ended.
+    async fn keep_backfilling(&mut self) -> Result<bool, StateError> {
+        let Source::Prometheus(server) = &self.source else { return Ok(false) };
         if let Some(task) = &mut self.backfill {
-            if let Some(Err(failure)) = task.try_join_next() {
-                std::panic::resume_unwind(failure.into_panic());
-            }
-            return Ok(());
+            let Some(ended) = task.try_join_next() else { return Ok(false) };
+            let history = ended.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()));
+            self.workloads.add_history(history);
+            return Ok(true);
         }
         // The fork is taken before this term's first sample, which would close the gap that is to be filled.
         let fork = self.context.state.fork().await?;
-        let task = backfill::run(self.context.clone(), (**server).clone(), fork, self.installed);
-        self.backfill.insert(JoinSet::new()).spawn(task);
-        Ok(())
+        let snapshot = self.context.state.snapshot();
+        let backfill = Backfill::new(self.context.clone(), (**server).clone(), &snapshot, self.installed);
+        self.backfill.insert(JoinSet::new()).spawn(backfill.run(fork));
+        Ok(false)
     }
 
     /// Brings the state's namespaces in line with the cluster's, and returns those that changed.

@@ -7,6 +7,7 @@ use kube::Client;
 use tidemark_cluster::usage::{Usage, Used};
 use tidemark_features::{Reading, Signal};
 use tidemark_history::prometheus;
+use tidemark_policy::ratio::Distress;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -16,6 +17,8 @@ pub struct Measurement {
     /// Unix seconds.
     pub at: i64,
     pub pods: Usage,
+    /// The throttling and pressure of each Pod's worst container, by namespace and then by Pod.
+    pub distress: HashMap<String, HashMap<String, Distress>>,
     /// What is measured by namespace: throttling, pressure, QPS, latency.
     pub namespaces: HashMap<String, Reading>,
 }
@@ -56,7 +59,7 @@ impl Source {
         let read = async {
             match self {
                 Self::MetricsApi => match Usage::from_metrics_api(client, now).await {
-                    Ok(pods) => Ok((Measurement { at: now, pods, namespaces: HashMap::new() }, Vec::new())),
+                    Ok(pods) => Ok((Measurement { at: now, pods, ..Measurement::default() }, Vec::new())),
                     Err(error) if tidemark_cluster::has_code(&error, 404) => {
                         Err("the cluster does not serve it".into())
                     }
@@ -75,11 +78,19 @@ impl Source {
 
 fn from_prometheus(current: prometheus::Current, at: i64) -> Measurement {
     let mut pods = Usage::default();
+    let mut distress = HashMap::<String, HashMap<String, Distress>>::new();
     for (id, reading) in current.containers {
+        let throttled = reading.get(Signal::CpuThrottled);
+        let pressure = reading.get(Signal::CpuPressure);
+        if throttled.is_some() || pressure.is_some() {
+            let worst = distress.entry(id.namespace.clone()).or_default().entry(id.pod.clone()).or_default();
+            worst.throttled = worst.throttled.into_iter().chain(throttled).reduce(f64::max);
+            worst.pressure = worst.pressure.into_iter().chain(pressure).reduce(f64::max);
+        }
         if let (Some(cpu), Some(memory)) = (reading.get(Signal::CpuUsage), reading.get(Signal::MemoryUsage)) {
             let pod = pods.0.entry(id.namespace).or_default().entry(id.pod).or_default();
             pod.push((id.container, Used { cpu, memory }));
         }
     }
-    Measurement { at, pods, namespaces: current.namespaces.into_iter().collect() }
+    Measurement { at, pods, distress, namespaces: current.namespaces.into_iter().collect() }
 }

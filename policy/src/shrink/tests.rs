@@ -3,6 +3,7 @@ use tidemark_features::{DAY, SLOT_SECONDS};
 use super::*;
 use crate::peaks::Peaks;
 use crate::pod::{Requirements, Stated};
+use crate::sizing::{ContainerSample, WorkloadProfile, WorkloadSample};
 
 const NOW: i64 = 1_800_000_000;
 
@@ -130,4 +131,23 @@ fn a_forged_record_gains_nothing() {
     assert_eq!(outcome(claim("200m", "100m"), &pinned(1.0)), ["100m", "100m"], "with no overselling");
     assert_eq!(requests(&claim("64", "1").original(&pod(&[("app", "100m", "")]))), ["10"]);
     assert_eq!(requests(&claim("64", "1").original(&pod(&[("app", "100m", "150m")]))), ["150m"]);
+}
+
+#[test]
+fn by_workload_an_init_container_goes_by_its_pod_and_an_unknown_sidecar_waits() {
+    let used = PerResource { cpu: Some(0.5), memory: None };
+    let containers = vec![("app".into(), ContainerSample { used, ..Default::default() })];
+    let sample = WorkloadSample { containers, ..Default::default() };
+    let grant = Grant { ratio: 10.0, source: Source::Workload, capped: None };
+    let declared = pod(&[("init", "2", ""), ("app", "2", ""), ("proxy", "100m", "")]);
+    for (slots, [init, proxy]) in [(DAY - 1, ["2", "100m"]), (DAY, ["200m", "100m"])] {
+        let mut profile = WorkloadProfile::default();
+        for age in -slots..0 {
+            profile.observe(Slot(NOW / SLOT_SECONDS + age), &sample);
+        }
+        let sizing = Some(WorkloadSizing { profile: Some(&profile), ..Default::default() });
+        let inputs = ShrinkInputs { grants: PerResource::from_fn(|_| grant), sizing, ..pinned(1.0) };
+        let admitted = fresh(&declared, &inputs);
+        assert_eq!([&admitted[0], &admitted[2]], [init, proxy], "after {slots} slots");
+    }
 }

@@ -1,6 +1,7 @@
 //! The profiles of one namespace's workloads.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use tidemark_features::{DAY, Resource, SLOT_SECONDS, Slot, WEEK};
 
@@ -101,6 +102,22 @@ impl WorkloadProfile {
         let slots = container.slots[resource];
         slots >= DAY || (ended_runs >= RUNS_TO_KNOW && slots >= RUNS_TO_KNOW)
     }
+
+    pub fn knows_any_container(&self, resource: Resource, now: Slot) -> bool {
+        self.containers.values().any(|container| self.knows(container, resource, now))
+    }
+
+    /// How much has been seen of it: runs, and then slots up to a day's worth.
+    fn evidence(&self) -> (i64, i64) {
+        let slots = self.containers.values().map(|container| container.slots.cpu).max();
+        (self.runs, slots.unwrap_or(0))
+    }
+
+    /// Whether it has run more than once or for a day, unlike the one-off Pods and Jobs of a CI system.
+    fn recurs(&self) -> bool {
+        let (runs, slots) = self.evidence();
+        runs > 1 || slots >= DAY
+    }
 }
 
 /// By kind and name, as `Deployment/web`, which outlives rollouts and the runs of a CronJob.
@@ -116,12 +133,15 @@ impl Profiles {
     pub fn entry(&mut self, workload: &str, now: Slot) -> Option<&mut WorkloadProfile> {
         if !self.0.contains_key(workload) {
             if self.0.len() >= MAX_WORKLOADS {
-                let (oldest, profile) = self.0.iter().min_by_key(|(_, profile)| profile.last_slot)?;
                 // Running workloads keep their place, or they would all push each other out.
-                if now - profile.last_slot <= 1 {
-                    return None;
-                }
-                self.0.remove(&oldest.clone());
+                let ended = self.0.iter().filter(|(_, profile)| now - profile.last_slot > 1);
+                let (least_needed, _) = ended.min_by_key(|(name, profile)| {
+                    let is_needed = name.starts_with("CronJob/")
+                        || profile.recurs()
+                        || profile.holds_memory(now.unix_seconds());
+                    (is_needed, profile.last_slot)
+                })?;
+                self.0.remove(&least_needed.clone());
             }
             self.0.insert(workload.to_owned(), WorkloadProfile::default());
         }
@@ -135,6 +155,58 @@ impl Profiles {
         }
     }
 
+    /// Keeps a workload at its declared memory for a week from `killed_at`, and returns whether that
+    /// makes its hold longer. Both times are Unix seconds.
+    pub fn hold_memory(&mut self, workload: &str, killed_at: i64, now: i64) -> bool {
+        if killed_at.saturating_add(MEMORY_HOLD_SECONDS) <= now {
+            return false;
+        }
+        let Some(profile) = self.entry(workload, Slot::containing(now.saturating_mul(1000))) else {
+            return false;
+        };
+        let before = profile.memory_held_until;
+        // A kubelet's clock may be ahead.
+        profile.hold_memory(killed_at.min(now));
+        profile.memory_held_until > before
+    }
+
+    /// Takes each profile from a `history` that has seen at least as much of the workload. A history does
+    /// not show kills, nor all distress, so those are kept.
+    pub fn merge(&mut self, history: Self) {
+        for (workload, found) in history.0 {
+            let Some(known) = self.entry(&workload, found.last_slot) else { continue };
+            // While the history was being read, one more slot may have ended.
+            let is_behind = found.evidence() == known.evidence() && known.last_slot - found.last_slot > 1;
+            if found.evidence() >= known.evidence() && !is_behind {
+                *known = WorkloadProfile {
+                    cpu_given_back: known.cpu_given_back.max(found.cpu_given_back),
+                    memory_held_until: known.memory_held_until.max(found.memory_held_until),
+                    ..found
+                };
+            }
+        }
+    }
+
+    /// Drops each workload that was measured on a day of `span`, since a histogram cannot give single
+    /// samples back. It is then learned afresh. A hold on its memory rests on no sample, and stays.
+    pub fn forget(&mut self, span: &RangeInclusive<Slot>) {
+        let days = span.start().0.div_euclid(DAY)..=span.end().0.div_euclid(DAY);
+        let is_in_span = |container: &ContainerProfile| {
+            let peaks = container.peaks.cpu.iter().chain(&container.peaks.memory);
+            peaks.chain(&container.startup_cpu).any(|peak| days.contains(&peak.day))
+        };
+        self.0.retain(|_, profile| {
+            if profile.last_slot >= *span.start() && profile.containers.values().any(is_in_span) {
+                *profile =
+                    WorkloadProfile { memory_held_until: profile.memory_held_until, ..Default::default() };
+            }
+            if span.contains(&profile.known_until) {
+                profile.known_until = profile.last_slot;
+            }
+            !profile.containers.is_empty() || profile.memory_held_until > 0
+        });
+    }
+
     /// Forgets what has not run for long.
     pub fn expire(&mut self, now: Slot) {
         self.0.retain(|workload, profile| {
@@ -144,3 +216,6 @@ impl Profiles {
         });
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -98,6 +98,7 @@ impl NamespaceSections {
         charts.cpu.forget_span(span);
         charts.memory.forget_span(span);
         Arc::make_mut(&mut self.peaks).forget(span.start().unix_seconds(), span.end().unix_seconds());
+        Arc::make_mut(&mut self.profiles).forget(span);
     }
 
     pub fn total_savings(&self, days: &RangeInclusive<i64>) -> Savings {

@@ -146,7 +146,7 @@ pub struct ResourceStatus {
     /// The forecast bound on the next hour's peak usage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bound: Option<String>,
-    /// The learned oversell ratio.
+    /// The learned oversell ratio. By Workload, it is the declared requests over the Pods' sizes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ratio: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]

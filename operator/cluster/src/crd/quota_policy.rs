@@ -256,7 +256,7 @@ pub struct OversellSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 100))]
     pub rollout_percent: Option<u8>,
-    /// Ignores `tidemark.io/oversell: "false"` on Pods and namespaces. Nodes can still opt out.
+    /// Ignores `tidemark.io/oversell: "false"` on Pods and namespaces, and a namespace's ratio labels. Nodes can still opt out.
     #[serde(default)]
     pub forbid_opt_out: bool,
 }

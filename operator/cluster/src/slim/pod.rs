@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1 as core;
 use tidemark_features::{PerResource, Resource};
 use tidemark_plumbing::versioned::Unreadable;
-use tidemark_policy::sizing::ImageId;
+use tidemark_policy::sizing::{ImageId, STARTUP_SECONDS};
 
 use super::meta::{Name, Owner, count, ours, seconds};
 use super::placement::Placement;
@@ -66,9 +66,17 @@ fn reads_request(spec: &core::PodSpec, resource: Resource) -> bool {
     selectors.iter().any(|selector| selector.resource.strip_prefix("requests.") == Some(resource.name()))
 }
 
-/// Whether the kubelet has evicted the Pod, as it does when its node is short of something.
-fn is_evicted(status: &core::PodStatus) -> bool {
-    status.reason.as_deref() == Some("Evicted")
+/// When the kubelet evicted the Pod, unless that was for lack of something other than memory.
+fn evicted_at(status: &core::PodStatus, created: i64) -> Option<i64> {
+    // The kubelet names what it lacked in no other form than this message.
+    let message = status.message.as_deref().unwrap_or_default();
+    let other_causes = ["ephemeral", "EmptyDir", "DiskPressure", "inodes", "pids", "PIDPressure"];
+    if status.reason.as_deref() != Some("Evicted") || other_causes.iter().any(|it| message.contains(it)) {
+        return None;
+    }
+    let changes =
+        status.conditions.iter().flatten().filter_map(|it| seconds(it.last_transition_time.as_ref()));
+    Some(changes.fold(created, i64::max))
 }
 
 /// Times are Unix seconds.
@@ -92,8 +100,8 @@ pub struct Pod {
     pub last_oom_kill: Option<i64>,
     /// The container of `last_oom_kill`.
     pub oom_killed: Option<Name>,
-    /// Whether the kubelet has evicted it.
-    pub evicted: bool,
+    /// When the kubelet evicted it for lack of memory.
+    pub evicted_at: Option<i64>,
     /// When the container that started last did so, or else when the Pod was created.
     pub started: i64,
 }
@@ -197,13 +205,17 @@ impl Pod {
                 .fold(0, u32::saturating_add),
             last_oom_kill: last_oom_kill.map(|(at, _)| at),
             oom_killed: last_oom_kill.map(|(_, container)| pool.names.intern(container)),
-            evicted: is_evicted(status),
+            evicted_at: evicted_at(status, created),
             started: started.unwrap_or(created),
         }
     }
 
     pub fn is_terminating(&self) -> bool {
         self.charged_until.is_some()
+    }
+
+    pub fn is_starting(&self, now: i64) -> bool {
+        now - self.started < STARTUP_SECONDS
     }
 
     /// Whether a quota counts this Pod.

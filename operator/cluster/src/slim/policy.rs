@@ -172,6 +172,11 @@ impl Policy {
         }
     }
 
+    /// Whether it is valid, and oversells by workload.
+    pub fn sizes_workloads(&self) -> bool {
+        self.spec.oversell.enabled && self.terms.is_ok() && self.way() == Way::ByWorkload
+    }
+
     /// The caps hold whether or not overselling is enabled, so a forecast shows what it would gain.
     pub fn ratio_caps(&self) -> PerResource<f64> {
         let default = self.way().default_caps();

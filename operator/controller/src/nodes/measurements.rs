@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tidemark_cluster::index::Index;
-use tidemark_cluster::slim::{Name, Node, Phase};
+use tidemark_cluster::slim::{Name, Node, Phase, Pod};
 use tidemark_cluster::usage::PodUsage;
-use tidemark_features::{CLOCK_SKEW_SECONDS, MIB, Reading, Signal, is_recent};
+use tidemark_features::{CLOCK_SKEW_SECONDS, MIB, Reading, Resource, Signal, is_recent};
 use tidemark_policy::node::heat::{Gauge, HeatTracker, Level, Thresholds, saturation};
 use tidemark_policy::node::{Load, load, sum};
+use tidemark_policy::ratio::Distress;
 
 use crate::usage::Measurement;
 
@@ -52,6 +53,8 @@ pub struct MeasuredNode {
     pub measurement: Arc<NodeMeasurement>,
     pub gauge: Gauge,
     pub tracker: HeatTracker,
+    /// When its memory was last above the hot mark or critical, in Unix seconds.
+    pub short_of_memory_at: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -62,6 +65,12 @@ pub fn thresholds(index: &Index, node: &Node) -> Thresholds {
 }
 
 impl MeasuredNode {
+    /// Whether it was so in the last `seconds`. `None` without a fresh measurement.
+    pub fn was_short_of_memory(&self, now: i64, seconds: i64) -> Option<bool> {
+        let was_short = self.short_of_memory_at.is_some_and(|at| is_recent(at, now, seconds));
+        (was_short || is_recent(self.measurement.at, now, FRESH_SECONDS)).then_some(was_short)
+    }
+
     /// The share of time that the node's Pods wait for a CPU. `None` without a fresh measurement.
     pub fn pressure(&self, now: i64, thresholds: &Thresholds) -> Option<f64> {
         let level = self.tracker.level(now, thresholds);
@@ -119,7 +128,12 @@ impl NodeMeasurements {
             None => capacity.memory - measurement.used.memory,
         };
         measured.gauge = Gauge { used: measurement.used, capacity, available };
-        measured.tracker.observe(measurement.at, &measured.gauge, &thresholds(index, node));
+        let thresholds = thresholds(index, node);
+        measured.tracker.observe(measurement.at, &measured.gauge, &thresholds);
+        let is_hot = measured.gauge.share(Resource::Memory) > thresholds.hot.memory;
+        if is_hot || measured.gauge.is_critical(&thresholds) {
+            measured.short_of_memory_at = Some(measurement.at);
+        }
         measured.measurement = Arc::new(measurement);
     }
 
@@ -137,12 +151,29 @@ impl NodeMeasurements {
         if fresh.is_empty() {
             return None;
         }
-        let mut usage = Measurement { at: now, pods: Default::default(), namespaces: HashMap::new() };
+        let mut usage = Measurement { at: now, ..Measurement::default() };
         for pod in fresh.iter().flat_map(|node| node.pods.values()) {
             let of_namespace = usage.pods.0.entry(pod.namespace.clone()).or_default();
             of_namespace.insert(pod.name.clone(), pod.containers.clone());
         }
         Some(usage)
+    }
+
+    /// One Pod's throttling and pressure. Where only its node is measured, a Pod suffers from that node's
+    /// pressure if it uses more than it requests, since the kernel gives it that much in any case.
+    pub fn pod_distress(&self, index: &Index, pod: &Pod, containers: &PodUsage, now: i64) -> Distress {
+        let on_node = pod.node.as_ref().and_then(|name| self.0.get(name).zip(index.nodes().get(name)));
+        let Some((measured, node)) = on_node else { return Distress::default() };
+        let Some(of_node) = measured.pressure(now, &thresholds(index, node)) else {
+            return Distress::default();
+        };
+        let own = measured.measurement.pods.get(&*pod.uid);
+        let exceeds_request = total(containers).cpu > pod.shape.admitted.cpu.to_f64();
+        Distress {
+            throttled: own.and_then(|own| own.throttled),
+            pressure: own.and_then(|own| own.pressure).or(exceeds_request.then_some(of_node)),
+            ..Distress::default()
+        }
     }
 
     /// Adds the throttling and pressure of a namespace's Pods, each weighted by its use of CPU.

@@ -1,6 +1,6 @@
-//! Carries out the tide's changes.
+//! Resizes running Pods: those that follow the tide, and those that get requests back.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::Patch;
 use kube::{Api, Client};
 use serde_json::json;
+use tidemark_cluster::annotations::original_requests;
 use tidemark_cluster::events::{Note, Subject};
 use tidemark_cluster::names::{ORIGINAL_REQUESTS, TIDE};
 use tidemark_cluster::slim::{pod_resources, stated};
@@ -15,6 +16,7 @@ use tidemark_cluster::write::{self, PodId, as_tidemark};
 use tidemark_features::{Resource, is_recent};
 use tidemark_plumbing::supervisor::rest;
 
+use super::give_back::{self, GiveBack};
 use super::shared::SharedNodeState;
 use super::tide::{self, PodResize, TideInputs, TidePlan};
 use crate::context::Context;
@@ -99,43 +101,126 @@ fn outcome(resize: &PodResize, result: kube::Result<()>) -> Option<(ResizeOutcom
     Some((outcome, Note::normal("Resized", message)))
 }
 
-pub async fn run(context: Context, shared: Arc<SharedNodeState>) {
-    // Both maps are keyed by the Pod's UID.
-    let mut resized_at = HashMap::<String, i64>::new();
-    let mut failed_at = HashMap::<String, i64>::new();
-    loop {
-        rest(context.settings.sample_interval.min(LONGEST_INTERVAL)).await;
-        let Some(term) = context.writable() else { continue };
-        let snapshot = context.state.snapshot();
-        let usage = context.usage.borrow().clone();
-        let now = tidemark_cluster::now();
-        resized_at.retain(|_, at| is_recent(*at, now, REMEMBERED_SECONDS));
-        failed_at.retain(|_, at| is_recent(*at, now, RETRY_SECONDS));
-        let TidePlan { mut resizes, owed } = tokio::task::block_in_place(|| {
-            let index = context.index.copy();
-            tide::plan(&TideInputs {
-                index: &index,
-                snapshot: &snapshot,
-                usage: usage.as_deref(),
-                resized_at: &resized_at,
-                now,
-            })
+async fn apply_give_back(client: &Client, give_back: &GiveBack) -> kube::Result<()> {
+    if !give_back.fits {
+        return Ok(());
+    }
+    let id = PodId { namespace: &give_back.namespace, name: &give_back.pod, uid: &give_back.uid };
+    // The old record is still true after a rise, but the new one would not be before it.
+    write::resize(client, id, &give_back.before, &give_back.after).await?;
+    let annotations = json!({ORIGINAL_REQUESTS: original_requests::encode(&give_back.record)});
+    let patch = Patch::Merge(json!({"metadata": {"uid": id.uid, "annotations": annotations}}));
+    Api::<Pod>::namespaced(client.clone(), id.namespace).patch(id.name, &as_tidemark(), &patch).await?;
+    Ok(())
+}
+
+fn outcome_of_give_back(give_back: &GiveBack, result: kube::Result<()>) -> (ResizeOutcome, Note) {
+    if let Err(error) = result {
+        return (ResizeOutcome::Failed, Note::warning("ResizeFailed", tidemark_cluster::describe(&error)));
+    }
+    let before = give_back.before.requests();
+    let after = give_back.after.requests();
+    let changes = Resource::ALL.into_iter().filter(|r| before[*r] != after[*r]).map(|resource| {
+        let cause = match resource {
+            Resource::Cpu => "throttling or CPU pressure",
+            Resource::Memory => "a kill or an eviction",
+        };
+        let [from, to] = [before, after].map(|amounts| resource.show(amounts[resource].to_f64()));
+        format!(" {resource} from {from} to {to}, after {cause} in its workload")
+    });
+    let changes = changes.collect::<Vec<_>>().join(";");
+    if give_back.fits {
+        (ResizeOutcome::Raised, Note::normal("Resized", format!("requests were given back:{changes}")))
+    } else {
+        let message = format!("the node has no room to give requests back:{changes}");
+        (ResizeOutcome::NoRoom, Note::warning("NoRoomToGrow", message))
+    }
+}
+
+/// Its maps are keyed by the Pod's UID.
+struct Resizer {
+    context: Context,
+    shared: Arc<SharedNodeState>,
+    resized_at: HashMap<String, i64>,
+    failed_at: HashMap<String, i64>,
+    /// When a Pod's node last had no room for what the Pod should get back.
+    crowded_at: HashMap<String, i64>,
+}
+
+impl Resizer {
+    fn plan(&mut self, now: i64) -> (Vec<GiveBack>, Vec<PodResize>) {
+        self.resized_at.retain(|_, at| is_recent(*at, now, REMEMBERED_SECONDS));
+        self.failed_at.retain(|_, at| is_recent(*at, now, RETRY_SECONDS));
+        self.crowded_at.retain(|_, at| is_recent(*at, now, RETRY_SECONDS));
+        let snapshot = self.context.state.snapshot();
+        let usage = self.context.usage.borrow().clone();
+        let index = self.context.index.copy();
+
+        let mut give_backs = give_back::plan(&index, &snapshot, now);
+        give_backs.retain(|it| {
+            !self.failed_at.contains_key(&it.uid) && (it.fits || !self.crowded_at.contains_key(&it.uid))
         });
-        *shared.owed.lock() = owed;
-        resizes.retain(|resize| !failed_at.contains_key(&resize.uid));
-        for resize in resizes.iter().take(MAX_PER_ROUND) {
-            let Ok(result) = context.leadership.write(term, apply(&context.client, resize)).await else {
-                break;
-            };
-            let Some((outcome, note)) = outcome(resize, result) else { continue };
-            if outcome == ResizeOutcome::Failed {
-                failed_at.insert(resize.uid.clone(), now);
-            } else {
-                resized_at.insert(resize.uid.clone(), now);
+        let TidePlan { mut resizes, owed } = tide::plan(&TideInputs {
+            index: &index,
+            snapshot: &snapshot,
+            usage: usage.as_deref(),
+            resized_at: &self.resized_at,
+            now,
+        });
+        *self.shared.owed.lock() = owed;
+        // The tide's patch names both resources, and would undo what has just been given back.
+        let given: HashSet<&String> = give_backs.iter().filter(|it| it.fits).map(|it| &it.uid).collect();
+        resizes.retain(|resize| !self.failed_at.contains_key(&resize.uid) && !given.contains(&resize.uid));
+        (give_backs, resizes)
+    }
+
+    fn report(&mut self, pod: PodId, (outcome, note): (ResizeOutcome, Note), now: i64) {
+        let times = if outcome == ResizeOutcome::Failed { &mut self.failed_at } else { &mut self.resized_at };
+        times.insert(pod.uid.into(), now);
+        self.shared.metrics.resizes.get_or_create(&[("outcome", outcome.label())]).inc();
+        self.context.events.publish(Subject::new::<Pod>(Some(pod.namespace), pod.name, Some(pod.uid)), note);
+    }
+
+    /// It ends early if this replica no longer leads.
+    async fn round(&mut self, term: u64) {
+        let now = tidemark_cluster::now();
+        let (give_backs, resizes) = tokio::task::block_in_place(|| self.plan(now));
+        for give_back in give_backs.iter().take(MAX_PER_ROUND) {
+            let write = apply_give_back(&self.context.client, give_back);
+            let Ok(result) = self.context.leadership.write(term, write).await else { return };
+            if !give_back.fits {
+                self.crowded_at.insert(give_back.uid.clone(), now);
             }
-            shared.metrics.resizes.get_or_create(&[("outcome", outcome.label())]).inc();
-            let pod = Subject::new::<Pod>(Some(&resize.namespace), &resize.pod, Some(&resize.uid));
-            context.events.publish(pod, note);
+            let pod = PodId { namespace: &give_back.namespace, name: &give_back.pod, uid: &give_back.uid };
+            self.report(pod, outcome_of_give_back(give_back, result), now);
+        }
+        for resize in resizes.iter().take(MAX_PER_ROUND) {
+            let write = apply(&self.context.client, resize);
+            let Ok(result) = self.context.leadership.write(term, write).await else { return };
+            if let Some(outcome) = outcome(resize, result) {
+                self.report(
+                    PodId { namespace: &resize.namespace, name: &resize.pod, uid: &resize.uid },
+                    outcome,
+                    now,
+                );
+            }
+        }
+    }
+}
+
+pub async fn run(context: Context, shared: Arc<SharedNodeState>) {
+    let interval = context.settings.sample_interval.min(LONGEST_INTERVAL);
+    let mut resizer = Resizer {
+        context,
+        shared,
+        resized_at: HashMap::new(),
+        failed_at: HashMap::new(),
+        crowded_at: HashMap::new(),
+    };
+    loop {
+        rest(interval).await;
+        if let Some(term) = resizer.context.writable() {
+            resizer.round(term).await;
         }
     }
 }

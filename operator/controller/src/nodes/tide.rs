@@ -7,7 +7,7 @@ use tidemark_cluster::annotations::{self, original_requests};
 use tidemark_cluster::crd::Mode;
 use tidemark_cluster::index::Index;
 use tidemark_cluster::names::TIDE;
-use tidemark_cluster::oversell::{self, PossibleNodes};
+use tidemark_cluster::oversell::{self, PodAge, PossibleNodes};
 use tidemark_cluster::slim::{Name, Node, NodeRules, Phase, Resize};
 use tidemark_features::{Quantity, Resource, Slot};
 use tidemark_policy::node::Rank;
@@ -15,6 +15,7 @@ use tidemark_policy::node::tide::{self, TideContainer, TideForecast};
 use tidemark_policy::pod::{Container, PodResources, Role};
 use tidemark_policy::ratio::{HIGHEST_CAPS, Reason};
 use tidemark_policy::shrink::OriginalRequests;
+use tidemark_policy::way::Way;
 use tidemark_state::Snapshot;
 
 use super::view::PodRef;
@@ -68,12 +69,15 @@ fn with_cpu(pod: &PodResources, requests: &[Quantity]) -> PodResources {
 }
 
 /// What a Pod that follows the tide is sized by.
-#[derive(Clone, Copy)]
-struct TideTarget {
-    /// The share of its declared requests that the Pod needs.
-    share: f64,
-    /// The highest ratio of declared to actual requests that it may have.
-    cap: f64,
+enum TideTarget {
+    ByNamespace {
+        /// The share of its declared requests that the Pod needs.
+        share: f64,
+        /// The highest ratio of declared to actual requests that it may have.
+        cap: f64,
+    },
+    /// The size of each container, within the caps and the LimitRanges.
+    ByWorkload(Vec<Quantity>),
 }
 
 /// `None` if the Pod is not to follow the tide now.
@@ -93,6 +97,12 @@ fn target(inputs: &TideInputs, pod: &PodRef, node: &Node, rules: &NodeRules) -> 
     }
 
     let uid = &pod.namespace.meta.as_ref()?.uid;
+    if policy.way() == Way::ByWorkload {
+        let profiles = &inputs.snapshot.sections(namespace, uid)?.profiles;
+        let sized =
+            oversell::sized(index, namespace, pod.name, pod.pod, profiles, PodAge::Present, inputs.now)?;
+        return Some(TideTarget::ByWorkload(cpu(&sized.pod)));
+    }
     let forecast =
         inputs.snapshot.forecast(namespace).filter(|forecast| forecast.uid.as_ref() == Some(uid))?;
     let cpu = forecast.resources.cpu.as_ref()?;
@@ -103,7 +113,7 @@ fn target(inputs: &TideInputs, pod: &PodRef, node: &Node, rules: &NodeRules) -> 
 
     let of_policy = index.stepped_caps(policy.ratio_caps(), inputs.now).cpu;
     let left_by_node = HIGHEST_CAPS.cpu / node.ratio(Resource::Cpu);
-    Some(TideTarget { share, cap: of_policy.min(left_by_node).max(1.0) })
+    Some(TideTarget::ByNamespace { share, cap: of_policy.min(left_by_node).max(1.0) })
 }
 
 fn cores_used(inputs: &TideInputs, pod: &PodRef, container: &Container) -> Option<f64> {
@@ -112,25 +122,30 @@ fn cores_used(inputs: &TideInputs, pod: &PodRef, container: &Container) -> Optio
 }
 
 /// The Pod with its requests at the target. They fall only if `may_fall`, and if the LimitRanges allow.
-fn following(inputs: &TideInputs, pod: &PodRef, target: TideTarget, may_fall: bool) -> PodResources {
+fn following(inputs: &TideInputs, pod: &PodRef, target: &TideTarget, may_fall: bool) -> PodResources {
     let spec = &*pod.pod.shape.spec;
     let floors = oversell::floors(pod.namespace);
     let mut requests = cpu(spec);
-    for ((container, request), declared) in
-        spec.containers.iter().zip(&mut requests).zip(cpu(&pod.pod.shape.original))
-    {
+    let declared = cpu(&pod.pod.shape.original);
+    for (position, container) in spec.containers.iter().enumerate() {
         if container.role == Role::Init {
             continue;
         }
-        let by_limit_range = floors.container.cpu.least(Resource::Cpu, container.resources.limits.cpu);
-        let by_cap = Quantity::covering(Resource::Cpu, declared.to_f64() / target.cap);
-        let sized = TideContainer {
-            declared,
-            present: *request,
-            floor: by_cap.max(by_limit_range),
+        let with_floor = |floor| TideContainer {
+            declared: declared[position],
+            present: requests[position],
+            floor,
             used: cores_used(inputs, pod, container),
         };
-        *request = tide::request(&sized, target.share, may_fall);
+        requests[position] = match target {
+            TideTarget::ByNamespace { share, cap } => {
+                let by_limit_range =
+                    floors.container.cpu.least(Resource::Cpu, container.resources.limits.cpu);
+                let by_cap = Quantity::covering(Resource::Cpu, declared[position].to_f64() / cap);
+                tide::request(&with_floor(by_cap.max(by_limit_range)), *share, may_fall)
+            }
+            TideTarget::ByWorkload(sizes) => tide::request_by_size(&with_floor(sizes[position]), may_fall),
+        };
     }
     let after = with_cpu(spec, &requests);
     let pod_floor = floors.pod.cpu.least(Resource::Cpu, Some(after.limits().cpu));
@@ -175,7 +190,7 @@ fn resize_of(inputs: &TideInputs, pod_ref: &PodRef) -> Option<PodResize> {
     let before = &*pod.shape.spec;
     let admitted = stored.and_then(|json| annotations::tide::decode(json).ok());
     let target = rules.and_then(|rules| target(inputs, pod_ref, node, rules));
-    let after = match (target, &admitted) {
+    let after = match (&target, &admitted) {
         (Some(target), _) => {
             let fall_after = rules.map_or(0, |rules| rules.spec.tide.fall_after_seconds.into());
             let last_change = inputs.resized_at.get(&*pod.uid).copied().unwrap_or(pod.bound_at);
@@ -201,10 +216,13 @@ fn resize_of(inputs: &TideInputs, pod_ref: &PodRef) -> Option<PodResize> {
         None => Some(annotations::tide::encode(before)),
     };
     let why = match target {
-        Some(target) => format!(
+        Some(TideTarget::ByNamespace { share, .. }) => format!(
             "the namespace's next hour needs {:.0}% of its declared CPU, and no container goes under its usage or the cap",
-            100.0 * target.share
+            100.0 * share
         ),
+        Some(TideTarget::ByWorkload(_)) => {
+            "each container follows the size that its own usage calls for".into()
+        }
         None => "the tide is off for this Pod, or has no forecast to trust".into(),
     };
     Some(PodResize {

@@ -9,13 +9,15 @@ use tidemark_cluster::index::{Index, Namespace};
 use tidemark_cluster::oversell::{PossibleNodes, grants};
 use tidemark_cluster::slim::{Name, Policy};
 use tidemark_cluster::watch::SharedIndex;
-use tidemark_engine::NamespaceForecast;
 use tidemark_features::{PerResource, Quantity, Resource, Slot, is_recent};
 use tidemark_policy::grant::Source;
 use tidemark_policy::quota::{
     self, ClusterCapacity, ForecastInputs, Participant, PlannedQuota, StatedBudget,
 };
 use tidemark_policy::ratio;
+use tidemark_policy::sizing::Profiles;
+use tidemark_policy::way::Way;
+use tidemark_state::Snapshot;
 use tidemark_state::decisions::Explanation;
 
 use super::managed::{GovernedNamespace, ManagedQuota, Undecidable};
@@ -26,6 +28,7 @@ use super::status::{self, StatusInputs};
 use super::steps::{self, Step};
 use super::{enforce, following, stored_state};
 use crate::eligibility::CachedSplit;
+use crate::sized_ratio::CachedSizedRatios;
 use crate::totals::{NamespaceTotals, Totals};
 use crate::usage::Measurement;
 use tidemark_cluster::overrides::Signer;
@@ -41,12 +44,15 @@ pub struct ForecastSummary {
     pub uid: Option<String>,
     pub inputs: PerResource<ForecastInputs>,
     pub ratio: PerResource<ratio::Decision>,
+    pub profiles: Arc<Profiles>,
 }
 
 impl ForecastSummary {
-    pub fn new(forecast: &NamespaceForecast, now: i64) -> Self {
+    pub fn new(snapshot: &Snapshot, namespace: &str, now: i64) -> Option<Self> {
+        let forecast = snapshot.forecast(namespace)?;
+        let profiles = snapshot.entry(namespace)?.sections.profiles.clone();
         let slot = Slot::containing(now * 1000);
-        let mut summary = Self { uid: forecast.uid.clone(), ..Self::default() };
+        let mut summary = Self { uid: forecast.uid.clone(), profiles, ..Self::default() };
         for resource in Resource::ALL {
             if let Some(known) = &forecast.resources[resource] {
                 summary.inputs[resource] = known.quota_inputs(slot);
@@ -55,7 +61,7 @@ impl ForecastSummary {
                 summary.inputs[resource].stale = true;
             }
         }
-        summary
+        Some(summary)
     }
 }
 
@@ -85,6 +91,7 @@ struct TrackedNamespace {
     /// Whether that measurement covered the namespace's Pods.
     is_measured: bool,
     eligibility: CachedSplit,
+    sized_ratios: CachedSizedRatios,
     miscount: MiscountWatch,
     /// `None` while no policy selects the namespace.
     state: Option<PersistedQuotaState>,
@@ -374,7 +381,13 @@ fn conclude(inputs: &PlanInputs, in_plan: &mut NamespaceInPlan) -> Option<Namesp
         return Some(planned).filter(|planned| !planned.steps.is_empty() && !index.is_paused());
     };
     planned.mode = applied.mode;
-    planned.ratios = ratios(&index, inputs.now, namespace, applied);
+    planned.ratios = match applied.policy.way() {
+        Way::ByNamespace => ratios(&index, inputs.now, namespace, applied),
+        Way::ByWorkload => {
+            let sized = tracked.sized_ratios.get(&index, name, &applied.forecast.profiles, inputs.now);
+            PerResource::from_fn(|resource| (sized[resource].ratio, sized[resource].reason.into()))
+        }
+    };
     let managed = applied.quota.as_ref().ok().and_then(Option::as_ref);
     let following = managed.map(|managed| following::values(managed, &planned.decisions)).unwrap_or_default();
     let live = managed.and_then(|managed| managed.live.as_ref());

@@ -102,7 +102,7 @@ fn make_plan(
     let allocatable = allocatable.note(&context.index.read(), now);
     planner.plan(&PlanInputs {
         index: &context.index,
-        forecast: &|name| snapshot.forecast(name).map(|forecast| ForecastSummary::new(forecast, now)),
+        forecast: &|name| ForecastSummary::new(&snapshot, name, now),
         usage: usage.as_deref(),
         allocatable,
         failures: &writer.failures(),

@@ -1,0 +1,5 @@
+//! Overselling by workload, on a real control plane with a week in a real Prometheus.
+
+mod backfill;
+mod safety;
+mod scene;

@@ -1,0 +1,49 @@
+//! What sizing by workload comes to for a whole namespace.
+
+use tidemark_features::{PerResource, Resource};
+
+use crate::pod::PodResources;
+use crate::ratio::{Decision, Reason};
+use crate::shrink::{RequestFloor, ShrinkPlan, ShrinkReason};
+use crate::sizing::SizeReason;
+
+/// Sums over Pods, exempt ones included.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SizedTotals {
+    declared: PerResource<f64>,
+    admitted: PerResource<f64>,
+    any_is_eligible: PerResource<bool>,
+    any_is_unknown: PerResource<bool>,
+}
+
+impl SizedTotals {
+    pub fn add(&mut self, declared: &PodResources, plan: &ShrinkPlan) {
+        for resource in Resource::ALL {
+            self.declared[resource] += declared.requests()[resource].to_f64();
+            self.admitted[resource] += plan.pod.requests()[resource].to_f64();
+            if let ShrinkReason::Granted(_, floors) = &plan.why[resource] {
+                self.any_is_eligible[resource] = true;
+                self.any_is_unknown[resource] |=
+                    floors.iter().any(|(_, floor)| *floor == RequestFloor::Size(SizeReason::Unknown));
+            }
+        }
+    }
+
+    /// Declared over admitted requests, in hundredths. `cap` is the policy's.
+    pub fn ratio(&self, resource: Resource, cap: f64) -> Decision {
+        let whole = |reason| Decision { ratio: 1.0, reason };
+        let admitted = self.admitted[resource];
+        if !self.any_is_eligible[resource] {
+            whole(Reason::NoRequests)
+        } else if admitted > 0.0 && admitted < self.declared[resource] {
+            let ratio = (100.0 * self.declared[resource] / admitted).round() / 100.0;
+            Decision { ratio, reason: Reason::ByWorkload }
+        } else if cap <= 1.0 {
+            whole(Reason::Cap)
+        } else if self.any_is_unknown[resource] {
+            whole(Reason::WarmingUp)
+        } else {
+            whole(Reason::ByWorkload)
+        }
+    }
+}
