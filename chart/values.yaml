@@ -78,7 +78,8 @@ agent:
   extraArgs: []
 
 rbac:
-  # False withholds the rights to change nodes and running Pods, which only a NodePolicy in Enforce needs.
+  # False withholds the rights to change nodes and running Pods. A NodePolicy in Enforce needs them,
+  # and so does overselling by workload, to give requests back in place.
   nodes: true
   # Lets whoever may view a namespace read its forecast.
   aggregateToView: true

@@ -2,11 +2,38 @@
 
 use std::sync::Arc;
 
+use tidemark_features::{Resource, Slot};
 use tidemark_plumbing::supervisor::while_waiting;
+use tidemark_policy::way::Way;
+use tidemark_state::NamespaceEntry;
 use tidemark_state::decisions::{Decisions, Explanation, PublishedDecision};
 use tidemark_state::sections::{NamespaceSection, SectionUpdate};
 
 use crate::context::Context;
+use crate::quota::plan::NamespacePlan;
+
+/// `None` leaves the resource to the engine.
+fn published(
+    planned: &NamespacePlan,
+    entry: &NamespaceEntry,
+    resource: Resource,
+    now: Slot,
+) -> Option<PublishedDecision> {
+    let (ratio, ratio_reason) = planned.ratios[resource].clone();
+    match &planned.decisions[resource] {
+        Some(quota) => Some(PublishedDecision {
+            quota: quota.quota.to_f64(),
+            quota_reason: Explanation { text: quota.message(), ..quota.reason.into() },
+            ratio,
+            ratio_reason,
+        }),
+        // The engine knows nothing of workloads, so its ratio would be wrong even where its quota stands.
+        None if planned.way == Way::ByWorkload => {
+            Some(PublishedDecision { ratio, ratio_reason, ..entry.figures_of_engine(resource, now)? })
+        }
+        None => None,
+    }
+}
 
 pub(crate) async fn run(context: Context) {
     let mut plans = context.plan.subscribe();
@@ -16,19 +43,11 @@ pub(crate) async fn run(context: Context) {
             continue;
         }
         let snapshot = context.state.snapshot();
+        let now = context.state.now(&snapshot);
         let updates = snapshot.forecasts().filter_map(|(forecast, entry)| {
             let planned =
                 plan.namespaces.get(&forecast.name).filter(|it| forecast.uid.as_ref() == Some(&it.uid));
-            let decisions = Decisions::from_fn(|resource| {
-                let quota = planned?.decisions[resource].as_ref()?;
-                let (ratio, ratio_reason) = planned?.ratios[resource].clone();
-                Some(PublishedDecision {
-                    quota: quota.quota.to_f64(),
-                    quota_reason: Explanation { text: quota.message(), ..quota.reason.into() },
-                    ratio,
-                    ratio_reason,
-                })
-            });
+            let decisions = Decisions::from_fn(|resource| published(planned?, entry, resource, now));
             if decisions == *entry.sections.decisions {
                 return None;
             }

@@ -30,9 +30,10 @@ impl NamespaceEntry {
 
     /// The quota and ratio that stand: a controller's, or else the engine's own.
     pub fn figures(&self, resource: Resource, now: Slot) -> Option<PublishedDecision> {
-        if let Some(decided) = self.decided(resource) {
-            return Some(decided.clone());
-        }
+        self.decided(resource).cloned().or_else(|| self.figures_of_engine(resource, now))
+    }
+
+    pub fn figures_of_engine(&self, resource: Resource, now: Slot) -> Option<PublishedDecision> {
         let forecast = self.forecast.as_ref()?;
         let known = forecast.resources[resource].as_ref()?;
         let quota = known.by_model.get(forecast.routed)?.quota;

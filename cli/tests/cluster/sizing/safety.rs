@@ -9,7 +9,7 @@ use tidemark_features::MIB;
 use tidemark_testkit::{PodSeed, Prometheus, Seed};
 
 use super::scene::*;
-use crate::common::{assert_has, stdout, tidemark};
+use crate::common::{assert_has, said, tidemark};
 use crate::lab::*;
 
 /// StatefulSets of one Pod, which declares 2 cores and 200Mi, and uses 0.4 cores and 100Mi.
@@ -142,9 +142,16 @@ fn each_workload_is_protected_by_itself_and_its_record_outlives_the_leader_until
     let ratio = || predict(&second, &token, "ebb").1["cpu"]["ratio"].as_f64();
     until("the follower's state", ratio, |ratio| *ratio > Some(4.0));
     first.process.kill();
-    let held = until("the new leader's webhook", || sized("killed"), |pod| request(pod, "cpu") < 0.5);
+    let held = until("the second replica's webhook", || sized("killed"), |pod| request(pod, "cpu") < 0.5);
     assert_eq!([mebibytes(&held), mebibytes(&sized("neighbour"))], [200.0, 125.0]);
 
-    stdout(&mut tidemark(["forget", "shop", "--all", "--server", &second.grpc, "--token", &token]));
+    let forget = || {
+        said(
+            tidemark(["forget", "shop", "--all", "--server", &second.grpc, "--token", &token])
+                .output()
+                .unwrap(),
+        )
+    };
+    until("the second replica to lead", forget, |(status, _)| *status == 0);
     until("the size to be forgotten", || sized("neighbour"), |pod| reason(pod).contains("waits for a day"));
 }

@@ -7,9 +7,11 @@ use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client};
+use tidemark_cluster::crd::Mode;
 use tidemark_cluster::index::Index;
 use tidemark_cluster::names::OPERATOR_SELECTOR;
 use tidemark_cluster::review::{Action, Reviewer, User};
+use tidemark_cluster::slim::Policy;
 
 use super::finding::{Finding, fail, first_few, ok};
 use crate::read::failed;
@@ -91,6 +93,13 @@ pub async fn check(client: &Client, index: &Index, namespace: &str) -> anyhow::R
         && !reviewer.allows(&user, &taints).await?
     {
         lacking.push("patch nodes (see rbac.nodes)".into());
+    }
+    let resize = Action { verb: "patch", group: "", resource: "pods", namespace: None, name: None };
+    let is_enforced = |policy: &Policy| index.mode(policy.spec.mode) == Mode::Enforce;
+    if index.policies().values().any(|policy| policy.sizes_workloads() && is_enforced(policy))
+        && !reviewer.allows(&user, &resize).await?
+    {
+        lacking.push("patch pods, to give requests back in place (see rbac.nodes)".into());
     }
     if lacking.is_empty() {
         return Ok(ok(format!("{} has what the operator needs", user.name)));

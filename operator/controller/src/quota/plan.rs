@@ -8,6 +8,7 @@ use tidemark_cluster::index::Forecast;
 use tidemark_cluster::slim::Name;
 use tidemark_features::{PerResource, Quantity, Resource};
 use tidemark_policy::quota::{PlannedQuota, Reason};
+use tidemark_policy::way::Way;
 use tidemark_state::decisions::Explanation;
 
 use super::steps::Step;
@@ -102,7 +103,8 @@ pub struct NamespacePlan {
     pub uid: String,
     pub mode: Mode,
     pub decisions: Decisions,
-    /// What a new Pod's requests may be divided by, and why.
+    pub way: Way,
+    /// What a new Pod's requests may be divided by, and why. By workload, it is what their sizes come to.
     pub ratios: PerResource<(f64, Explanation)>,
     pub totals: Arc<NamespaceTotals>,
     /// `None` once no policy selects the namespace.

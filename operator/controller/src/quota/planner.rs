@@ -366,6 +366,7 @@ fn conclude(inputs: &PlanInputs, in_plan: &mut NamespaceInPlan) -> Option<Namesp
         uid: tracked.uid.clone(),
         mode: Mode::Observe,
         decisions: std::mem::take(decisions),
+        way: Way::default(),
         ratios: PerResource::default(),
         totals: tracked.totals.clone(),
         status: None,
@@ -381,7 +382,8 @@ fn conclude(inputs: &PlanInputs, in_plan: &mut NamespaceInPlan) -> Option<Namesp
         return Some(planned).filter(|planned| !planned.steps.is_empty() && !index.is_paused());
     };
     planned.mode = applied.mode;
-    planned.ratios = match applied.policy.way() {
+    planned.way = applied.policy.way();
+    planned.ratios = match planned.way {
         Way::ByNamespace => ratios(&index, inputs.now, namespace, applied),
         Way::ByWorkload => {
             let sized = tracked.sized_ratios.get(&index, name, &applied.forecast.profiles, inputs.now);
