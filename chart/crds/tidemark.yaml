@@ -133,7 +133,7 @@ spec:
                     type: boolean
                   forbidOptOut:
                     default: false
-                    description: "Ignores `tidemark.io/oversell: \"false\"` on Pods and namespaces. Nodes can still opt out."
+                    description: "Ignores `tidemark.io/oversell: \"false\"` on Pods and namespaces, and a namespace's ratio labels. Nodes can still opt out."
                     type: boolean
                   memory:
                     default: {}
@@ -793,7 +793,9 @@ spec:
                     nullable: true
                     type: string
                   ratio:
-                    description: The learned oversell ratio.
+                    description: >-
+                      The learned oversell ratio. By Workload, it is the declared requests over the
+                      Pods' sizes.
                     format: double
                     nullable: true
                     type: number
@@ -933,7 +935,9 @@ spec:
                     nullable: true
                     type: string
                   ratio:
-                    description: The learned oversell ratio.
+                    description: >-
+                      The learned oversell ratio. By Workload, it is the declared requests over the
+                      Pods' sizes.
                     format: double
                     nullable: true
                     type: number
@@ -985,6 +989,11 @@ spec:
                             type: string
                           largestPod:
                             default: 0.0
+                            format: double
+                            type: number
+                          roomy:
+                            default: 0.0
+                            description: The quota that would also hold the rest of the burst, if that is like its start.
                             format: double
                             type: number
                           smallestPod:
