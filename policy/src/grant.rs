@@ -91,7 +91,7 @@ impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let source = match self.source {
             Source::Learned => "learned",
-            Source::Workload => "at most, with each container sized by its own usage",
+            Source::Workload => "the most that sizing by workload may take",
             Source::Policy => "pinned by the policy",
             Source::NodePool => "pinned for its node pool",
             Source::NamespaceLabel => "pinned by the namespace's label",

@@ -47,3 +47,28 @@ impl SizedTotals {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ratio_of_1_says_why() {
+        let cases = [
+            (4.0, true, false, 10.0, 2.5, Reason::ByWorkload),
+            (10.0, false, false, 10.0, 1.0, Reason::NoRequests),
+            (10.0, true, true, 1.0, 1.0, Reason::Cap),
+            (10.0, true, true, 10.0, 1.0, Reason::WarmingUp),
+            (10.0, true, false, 10.0, 1.0, Reason::ByWorkload),
+        ];
+        for (admitted, any_is_eligible, any_is_unknown, cap, ratio, reason) in cases {
+            let totals = SizedTotals {
+                declared: PerResource::from_fn(|_| 10.0),
+                admitted: PerResource::from_fn(|_| admitted),
+                any_is_eligible: PerResource::from_fn(|_| any_is_eligible),
+                any_is_unknown: PerResource::from_fn(|_| any_is_unknown),
+            };
+            assert_eq!(totals.ratio(Resource::Cpu, cap), Decision { ratio, reason }, "{totals:?}");
+        }
+    }
+}

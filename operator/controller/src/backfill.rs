@@ -181,7 +181,11 @@ impl Backfill {
         for (name, workloads) in namespaces {
             let index = self.context.index.read();
             shrinkable.add(&index, &name, &workloads);
-            self.workloads.learn(&index, &name, &workloads);
+            let uid = index.namespace(&name).and_then(|namespace| Some(namespace.meta.as_ref()?.uid.clone()));
+            drop(index);
+            if let Some(uid) = uid {
+                self.workloads.learn(&name, &uid, &workloads);
+            }
         }
     }
 

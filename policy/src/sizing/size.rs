@@ -36,7 +36,7 @@ impl fmt::Display for SizeReason {
         f.write_str(match self {
             Self::Unknown => "waits for a day of samples, or three runs of a job",
             Self::Quantile => "gets a high quantile of its week",
-            Self::Peak => "gets its week's peak, with a margin for memory",
+            Self::Peak => "is sized by its week's peak",
             Self::Startup => "keeps what it needs in order to start",
             Self::NewImage => "has a new image, and stays above its week's peak for a day",
             Self::ChangedRequest => "has a changed request, and stays above its week's peak for a day",

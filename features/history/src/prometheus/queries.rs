@@ -79,10 +79,14 @@ pub fn container_throttled() -> String {
 }
 
 /// The signs that a container is short of CPU. Only a kubelet with pressure stall information has the second.
+/// Calm containers are left out, which keeps the answers small.
 pub fn container_distress() -> [(Signal, String); 2] {
     [
         (Signal::CpuThrottled, container_throttled()),
-        (Signal::CpuPressure, container_rate("container_pressure_cpu_waiting_seconds_total")),
+        (
+            Signal::CpuPressure,
+            format!("{} > 0.01", container_rate("container_pressure_cpu_waiting_seconds_total")),
+        ),
     ]
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tidemark_cluster::index::{Index, Namespace};
+use tidemark_cluster::index::Namespace;
 use tidemark_cluster::oversell;
 use tidemark_cluster::slim::{Name, Owner};
 use tidemark_features::{DAY, PerResource, Quantity, Slot};
@@ -53,11 +53,10 @@ impl WorkloadBackfill {
         Self { next: (newest + 1).max(earliest), installed, records: records.collect() }
     }
 
-    pub fn learn(&mut self, index: &Index, name: &str, workloads: &NamedWorkloads) {
-        let Some(meta) = index.namespace(name).and_then(|namespace| namespace.meta.as_ref()) else { return };
+    pub fn learn(&mut self, name: &str, uid: &str, workloads: &NamedWorkloads) {
         let records = self.records.entry(name.into()).or_default();
-        if records.uid != meta.uid {
-            *records = WorkloadRecords { uid: meta.uid.clone(), ..Default::default() };
+        if records.uid != uid {
+            *records = WorkloadRecords { uid: uid.into(), ..Default::default() };
         }
         for (workload, parts) in workloads {
             let mut samples = BTreeMap::<Slot, WorkloadSample>::new();

@@ -11,7 +11,6 @@ use tidemark_features::{PerResource, Resource};
 use tidemark_policy::pod::{Amounts, PodResources};
 use tidemark_policy::shrink::OriginalRequests;
 use tidemark_policy::sizing::{Profiles, given_back};
-use tidemark_state::Snapshot;
 
 use super::view::PodRef;
 
@@ -45,16 +44,19 @@ fn raised(index: &Index, pod_ref: &PodRef, profiles: &Profiles, now: i64) -> Opt
     (after != *pod.shape.spec).then_some(after)
 }
 
-pub fn plan(index: &Index, snapshot: &Snapshot, now: i64) -> Vec<GiveBack> {
+/// `profiles_of` takes a namespace's name and UID.
+pub fn plan<'a>(
+    index: &Index,
+    profiles_of: impl Fn(&str, &str) -> Option<&'a Profiles>,
+    now: i64,
+) -> Vec<GiveBack> {
     let mut planned = Vec::new();
     let mut rooms = HashMap::<&Name, Amounts>::new();
     for (namespace_name, namespace) in index.namespaces() {
         let policy = index.policy_for(namespace_name).filter(|policy| policy.sizes_workloads());
         let is_enforced = policy.is_some_and(|policy| index.mode(policy.spec.mode) == Mode::Enforce);
-        let sections = namespace.meta.as_ref().and_then(|meta| snapshot.sections(namespace_name, &meta.uid));
-        let Some(profiles) = sections.map(|sections| &sections.profiles).filter(|_| is_enforced) else {
-            continue;
-        };
+        let profiles = namespace.meta.as_ref().and_then(|meta| profiles_of(namespace_name, &meta.uid));
+        let Some(profiles) = profiles.filter(|_| is_enforced) else { continue };
         if !profiles.0.values().any(|profile| profile.cpu_given_back > 0.0 || profile.holds_memory(now)) {
             continue;
         }
@@ -84,4 +86,59 @@ pub fn plan(index: &Index, snapshot: &Snapshot, now: i64) -> Vec<GiveBack> {
         }
     }
     planned
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1 as core;
+    use serde_json::{Value, json};
+    use tidemark_cluster::crd::QuotaPolicy;
+    use tidemark_cluster::names::ORIGINAL_REQUESTS;
+
+    use super::*;
+    use crate::fixtures::{NOW, namespace, object};
+
+    /// A Pod that declares 4Gi, and was admitted with 1Gi.
+    fn pod(name: &str, workload: &str, on_resize: &str) -> core::Pod {
+        let shrunk = r#"{"version":1,"containers":{"app":{"memory":{"declared":"4Gi","admitted":"1Gi"}}}}"#;
+        let container = json!({
+            "name": "app",
+            "resources": {"requests": {"memory": "1Gi"}},
+            "resizePolicy": [{"resourceName": "memory", "restartPolicy": on_resize}],
+        });
+        object(json!({
+            "metadata": {
+                "namespace": "shop", "name": name, "uid": name, "annotations": {ORIGINAL_REQUESTS: shrunk},
+                "ownerReferences": [{"kind": "StatefulSet", "name": workload, "controller": true}],
+            },
+            "spec": {"nodeName": "n1", "containers": [container]},
+            "status": {"phase": "Running"},
+        }))
+    }
+
+    /// The Pods that are owed memory after a kill in `db`, and whether each fits.
+    fn planned(mode: &str, oversell: Value) -> Vec<(String, bool)> {
+        let mut index = Index::default();
+        let node =
+            json!({"metadata": {"name": "n1"}, "status": {"allocatable": {"cpu": "4", "memory": "8Gi"}}});
+        index.apply(&object::<core::Node>(node), NOW);
+        index.apply(&namespace("shop", "shop"), NOW);
+        let spec = json!({"namespaceSelector": {}, "mode": mode, "oversell": oversell});
+        index.apply(&object::<QuotaPolicy>(json!({"metadata": {"name": "all"}, "spec": spec})), NOW);
+        index.apply(&pod("db-0", "db", "RestartContainer"), NOW);
+        for (name, workload) in [("cache-0", "cache"), ("db-1", "db"), ("db-2", "db")] {
+            index.apply(&pod(name, workload, "NotRequired"), NOW);
+        }
+        let mut profiles = Profiles::default();
+        profiles.hold_memory("StatefulSet/db", NOW, NOW);
+        plan(&index, |_, _| Some(&profiles), NOW).iter().map(|it| (it.pod.to_string(), it.fits)).collect()
+    }
+
+    #[test]
+    fn memory_goes_back_in_place_only_in_enforce_without_a_restart_and_within_the_node_s_room() {
+        let by_workload = || json!({"enabled": true, "by": "Workload"});
+        assert_eq!(planned("Enforce", by_workload()), [("db-1".into(), true), ("db-2".into(), false)]);
+        assert_eq!(planned("Observe", by_workload()), []);
+        assert_eq!(planned("Enforce", json!({"enabled": true})), []);
+    }
 }

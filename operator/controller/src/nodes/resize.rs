@@ -156,7 +156,8 @@ impl Resizer {
         let usage = self.context.usage.borrow().clone();
         let index = self.context.index.copy();
 
-        let mut give_backs = give_back::plan(&index, &snapshot, now);
+        let profiles_of = |name: &str, uid: &str| Some(&*snapshot.sections(name, uid)?.profiles);
+        let mut give_backs = give_back::plan(&index, profiles_of, now);
         give_backs.retain(|it| {
             !self.failed_at.contains_key(&it.uid) && (it.fits || !self.crowded_at.contains_key(&it.uid))
         });
