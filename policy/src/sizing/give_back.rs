@@ -2,11 +2,11 @@
 
 use tidemark_features::Resource;
 
-use super::size::{SizeReason, WorkloadSizing};
+use super::size::WorkloadSizing;
 use crate::pod::{PodResources, Role};
 
-/// The Pod as it is `present`, with each request of this resource raised to its size where distress or a
-/// kill has raised that. None goes above what is `declared`. `now` is in Unix seconds.
+/// The Pod as it is `present`, with each request of this resource raised to its size if the workload is
+/// in distress or holds its memory. None goes above what is `declared`. `now` is in Unix seconds.
 pub fn given_back(
     present: &PodResources,
     declared: &PodResources,
@@ -16,6 +16,14 @@ pub fn given_back(
 ) -> PodResources {
     let sizing = WorkloadSizing { has_started: true, ..*sizing };
     let mut after = present.clone();
+    // The size's reason would not tell: usage under distress may by itself call for all that was declared.
+    let has_suffered = sizing.profile.is_some_and(|profile| match resource {
+        Resource::Cpu => profile.cpu_given_back > 0.0,
+        Resource::Memory => profile.holds_memory(now),
+    });
+    if !has_suffered {
+        return after;
+    }
     for (container, original) in after.containers.iter_mut().zip(&declared.containers) {
         // An init container has ended, and cannot be resized.
         let Some(declared) = original.resources.requests[resource].filter(|_| container.role != Role::Init)
@@ -23,10 +31,49 @@ pub fn given_back(
             continue;
         };
         let size = sizing.size(&container.name, resource, declared, now);
-        if matches!(size.reason, SizeReason::Distress | SizeReason::Killed) {
-            let request = &mut container.resources.requests[resource];
-            *request = (*request).max(Some(size.quantity(resource).min(declared)));
-        }
+        let request = &mut container.resources.requests[resource];
+        *request = (*request).max(Some(size.quantity(resource).min(declared)));
     }
     after
+}
+
+#[cfg(test)]
+mod tests {
+    use tidemark_features::{DAY, PerResource, Quantity, Slot};
+
+    use super::*;
+    use crate::pod::{Container, Requirements};
+    use crate::sizing::{ContainerSample, WorkloadProfile, WorkloadSample};
+
+    fn pod(millicores: i64) -> PodResources {
+        let requests = PerResource { cpu: Some(Quantity::from_millis(millicores)), memory: None };
+        let resources = Requirements { requests, ..Default::default() };
+        PodResources {
+            containers: vec![Container { name: "app".into(), role: Role::App, resources }],
+            ..Default::default()
+        }
+    }
+
+    #[test]
+    fn only_a_workload_in_distress_gets_cpu_back_and_never_more_than_it_declared() {
+        for (case, cores, cpu_given_back, present, expected) in [
+            ("calm", 0.5, 0.0, 100, 100),
+            ("in distress", 0.5, 0.5, 100, 750),
+            ("in distress, and using all that it declared", 2.0, 0.25, 100, 1000),
+            ("above its size already", 0.5, 0.5, 900, 900),
+        ] {
+            let used = PerResource { cpu: Some(cores), memory: None };
+            let containers = vec![("app".into(), ContainerSample { used, ..Default::default() })];
+            let sample = WorkloadSample { containers, ..Default::default() };
+            let mut profile = WorkloadProfile::default();
+            for slot in 1..=DAY {
+                profile.observe(Slot(slot), &sample);
+            }
+            profile.cpu_given_back = cpu_given_back;
+            let sizing = WorkloadSizing { profile: Some(&profile), ..Default::default() };
+            let after =
+                given_back(&pod(present), &pod(1000), Resource::Cpu, &sizing, Slot(DAY).unix_seconds());
+            assert_eq!(after, pod(expected), "{case}");
+        }
+    }
 }
