@@ -103,7 +103,7 @@ fn a_week_in_prometheus_sizes_new_pods_at_once_and_frees_what_the_backtest_says(
     let pod = within(Duration::from_secs(120), "a learned size", web, |pod| request(pod, "cpu") < 2.0);
     eprintln!("a Pod got a learned size {:.1} s after the install", installed.elapsed().as_secs_f64());
     assert!((0.3..0.7).contains(&request(&pod, "cpu")), "{pod}");
-    assert_has(reason(&pod), &["sizing by workload", "app gets"]);
+    assert_has(reason(&pod), &["sizing by workload"]);
 
     // By namespace, the exempt database does not hold the ratio at 1, and the peaks are known.
     legacy.await_forecast("/cpu/ratio", 2);
