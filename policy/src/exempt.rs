@@ -6,6 +6,8 @@ use tidemark_features::{PerResource, Resource};
 
 use crate::pod::{PodResources, Qos};
 
+pub const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
+
 /// When several hold, the first is the one reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Exemption {
@@ -18,6 +20,7 @@ pub enum Exemption {
     Guaranteed,
     Vpa,
     Hpa,
+    ReadByContainer,
     NotInRollout,
     NoLimit,
 }
@@ -39,6 +42,10 @@ impl Exemption {
             Self::Guaranteed => ("Guaranteed", "it would lose its QoS class"),
             Self::Vpa => ("VPA", "a VerticalPodAutoscaler sets its requests"),
             Self::Hpa => ("HPA", "a HorizontalPodAutoscaler scales it on utilization"),
+            Self::ReadByContainer => (
+                "ReadByContainer",
+                "a container reads the request through a resourceFieldRef, as for GOMAXPROCS",
+            ),
             Self::NotInRollout => ("NotInRollout", "its workload is outside the policy's rolloutPercent"),
             Self::NoLimit => ("NoLimit", "the policy requires a limit beside each request"),
         }
@@ -63,6 +70,8 @@ pub struct ExemptionFacts {
     pub bare: bool,
     pub under_vpa: bool,
     pub under_hpa: PerResource<bool>,
+    /// Whether the request feeds an environment variable or a file of the downward API.
+    pub read_by_container: PerResource<bool>,
     pub outside_rollout: bool,
     pub limits_required: bool,
 }
@@ -83,6 +92,7 @@ pub fn exemption(facts: &ExemptionFacts, pod: &PodResources, resource: Resource)
         (pod.qos() == Qos::Guaranteed, Exemption::Guaranteed),
         (facts.under_vpa, Exemption::Vpa),
         (facts.under_hpa[resource], Exemption::Hpa),
+        (facts.read_by_container[resource], Exemption::ReadByContainer),
         (facts.outside_rollout, Exemption::NotInRollout),
         (facts.limits_required && unlimited(), Exemption::NoLimit),
     ]

@@ -35,10 +35,12 @@ pub enum Reason {
     SevereRisk,
     Distress,
     StaleUsage,
+    /// The ratio is the result of sizing each workload, and decides nothing.
+    ByWorkload,
 }
 
 impl Reason {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::WeekPeak,
         Self::Cap,
         Self::NoRoom,
@@ -47,6 +49,7 @@ impl Reason {
         Self::SevereRisk,
         Self::Distress,
         Self::StaleUsage,
+        Self::ByWorkload,
     ];
 
     /// A stable name, as for an Event.
@@ -70,6 +73,9 @@ impl Reason {
                 ("Distress", "lowered after throttling, CPU pressure, rising latency, OOM kills or restarts")
             }
             Reason::StaleUsage => ("StaleUsage", "returning to 1: usage is missing or old"),
+            Reason::ByWorkload => {
+                ("ByWorkload", "declared requests over the sizes that its workloads' new Pods get")
+            }
         }
     }
 }
@@ -129,6 +135,15 @@ impl Distress {
         .into_iter()
         .filter_map(|(sign, calm, worst)| Some(((sign? - calm) / (worst - calm)).min(1.0)))
         .fold(0.0, f64::max)
+    }
+}
+
+/// The share of the overselling that is taken back, after `idle_slots` and then one slot with this distress.
+pub(crate) fn withheld_after(withheld: f64, distress: &Distress, idle_slots: i64) -> f64 {
+    let withheld = (withheld - RECOVERY_STEP * idle_slots as f64).max(0.0);
+    match distress.severity() {
+        0.0 => (withheld - RECOVERY_STEP).max(0.0),
+        severity => (withheld + DISTRESS_STEP * severity).min(1.0),
     }
 }
 
@@ -200,10 +215,7 @@ impl State {
             let faded = (self.margin - FIRST_MARGIN).max(0.0) / MARGIN_FADE;
             self.margin = (self.margin + step - faded).clamp(MARGINS.0, MARGINS.1);
         }
-        self.withheld = match inputs.distress.severity() {
-            0.0 => (self.withheld - RECOVERY_STEP).max(0.0),
-            severity => (self.withheld + DISTRESS_STEP * severity).min(1.0),
-        };
+        self.withheld = withheld_after(self.withheld, &inputs.distress, 0);
     }
 
     /// The highest usage that may well come again within a day: that of the last day, that of the coming day

@@ -16,5 +16,6 @@ mod manifests;
 mod oversell;
 mod quotas;
 mod simulation;
+mod sizing;
 mod supervision;
 mod upgrade;

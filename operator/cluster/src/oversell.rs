@@ -8,7 +8,9 @@ pub use placement::could_land;
 use tidemark_features::{PerResource, Resource};
 use tidemark_policy::exempt::{Exemption, ExemptionFacts, exemption, in_rollout};
 use tidemark_policy::grant::{Grant, Offer, grant};
-use tidemark_policy::shrink::{Floors, LimitRangeRule};
+use tidemark_policy::shrink::{self, Floors, LimitRangeRule, ShrinkInputs, ShrinkPlan};
+use tidemark_policy::sizing::{Profiles, WorkloadProfile, WorkloadSizing};
+use tidemark_policy::way::Way;
 
 use crate::crd::NodePoolSpec;
 use crate::index::{Index, Namespace};
@@ -42,24 +44,31 @@ pub fn workload(namespace: Option<&Namespace>, pod_name: &str, traits: &Traits) 
     root.map_or_else(|| format!("Pod/{pod_name}"), |root| root.to_string())
 }
 
+/// Whether the policy's `rolloutPercent` leaves a workload out.
+pub fn is_outside_rollout(index: &Index, namespace: &str, workload: &str) -> bool {
+    let percent = index.policy_for(namespace).and_then(|policy| policy.spec.oversell.rollout_percent);
+    percent.is_some_and(|percent| !in_rollout(namespace, workload, percent))
+}
+
 pub fn facts(index: &Index, namespace_name: &str, pod_name: &str, traits: &Traits) -> ExemptionFacts {
     let namespace = index.namespace(namespace_name);
     let meta = namespace.and_then(|namespace| namespace.meta.as_ref());
     let spec = index.policy_for(namespace_name).map(|policy| &policy.spec.oversell);
     let lineage = traits.owner.as_ref().map_or_else(Vec::new, |owner| lineage(namespace, owner));
     let hpas = || namespace.iter().flat_map(|n| n.hpas.values()).filter(|hpa| lineage.contains(&hpa.target));
+    let asks_to_opt_out = says("false", &traits.labels, &traits.annotations)
+        || meta.is_some_and(|meta| says("false", &meta.labels, &meta.annotations));
     ExemptionFacts {
         system_namespace: index.is_system(namespace_name),
         mirror: traits.mirror,
         newer_format: traits.newer_format,
-        opted_out: says("false", &traits.labels, &traits.annotations)
-            || meta.is_some_and(|meta| says("false", &meta.labels, &meta.annotations)),
+        opted_out: asks_to_opt_out && !spec.is_some_and(|spec| spec.forbid_opt_out),
         bare: traits.owner.is_none() && !says("true", &traits.labels, &traits.annotations),
         under_vpa: namespace.iter().flat_map(|n| n.vpas.values()).any(|target| lineage.contains(target)),
         under_hpa: PerResource::from_fn(|resource| hpas().any(|hpa| hpa.on_utilization[resource])),
-        outside_rollout: spec.and_then(|spec| spec.rollout_percent).is_some_and(|percent| {
-            !in_rollout(namespace_name, &workload(namespace, pod_name, traits), percent)
-        }),
+        read_by_container: traits.reads_requests,
+        outside_rollout: spec.is_some_and(|spec| spec.rollout_percent.is_some())
+            && is_outside_rollout(index, namespace_name, &workload(namespace, pod_name, traits)),
         limits_required: spec.is_some_and(|spec| spec.require_limits),
     }
 }
@@ -73,6 +82,21 @@ pub fn exemptions(
 ) -> PerResource<Option<Exemption>> {
     let facts = facts(index, namespace, pod_name, &pod.traits);
     PerResource::from_fn(|resource| exemption(&facts, &pod.shape.original, resource))
+}
+
+/// What a new Pod's containers are sized by. `None` unless its policy oversells by workload.
+pub fn sizing<'a>(
+    index: &Index,
+    namespace: &str,
+    traits: &'a Traits,
+    profile: Option<&'a WorkloadProfile>,
+    now: i64,
+) -> Option<WorkloadSizing<'a>> {
+    if index.policy_for(namespace)?.way() != Way::ByWorkload {
+        return None;
+    }
+    let cluster_pressure = index.cluster_pressure(now);
+    Some(WorkloadSizing { profile, images: &traits.images, cluster_pressure, has_started: false })
 }
 
 /// The strictest of a namespace's LimitRanges.
@@ -132,10 +156,17 @@ pub fn grants(
     learned: PerResource<f64>,
 ) -> PerResource<Grant> {
     let pool = policy.spec.oversell.node_pools.iter().find(|pool| nodes_of_pod.is_within(pool));
-    let caps = index.stepped_caps(policy.ratio_caps(), now);
+    let caps = match policy.way() {
+        Way::ByNamespace => index.stepped_caps(policy.ratio_caps(), now),
+        // Pressure moves each size toward its peak instead.
+        Way::ByWorkload => policy.ratio_caps(),
+    };
     PerResource::from_fn(|resource: Resource| {
         let label = namespace.meta.as_ref().and_then(|meta| meta.labels.get(ratio_label(resource)));
+        // A ratio of 1 would be an opt-out by another name.
+        let label = label.filter(|_| !policy.spec.oversell.forbid_opt_out);
         let offer = Offer {
+            way: policy.way(),
             learned: learned[resource],
             policy: policy.ratio(resource).fixed,
             node_pool: pool.and_then(|pool| PerResource { cpu: pool.cpu, memory: pool.memory }[resource]),
@@ -145,4 +176,42 @@ pub fn grants(
         };
         grant(resource, &offer)
     })
+}
+
+/// Whether a Pod is sized as if it were created now, or as it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodAge {
+    New,
+    Present,
+}
+
+/// The requests that a Pod of the index should have on its node. `None` unless its policy oversells by
+/// workload, whether or not that is enabled.
+pub fn sized(
+    index: &Index,
+    namespace_name: &str,
+    pod_name: &str,
+    pod: &Pod,
+    profiles: &Profiles,
+    age: PodAge,
+    now: i64,
+) -> Option<ShrinkPlan> {
+    let policy = index.policy_for(namespace_name)?;
+    let namespace = index.namespace(namespace_name)?;
+    let profile = profiles.of(&workload(Some(namespace), pod_name, &pod.traits));
+    let mut sizing = sizing(index, namespace_name, &pod.traits, profile, now)?;
+    sizing.has_started = age == PodAge::Present && !pod.is_starting(now);
+    let node = pod.node.as_ref().and_then(|node| index.nodes().get(node));
+    let nodes = node.map(|node| PossibleNodes::on(node)).unwrap_or_default();
+    let mut facts = facts(index, namespace_name, pod_name, &pod.traits);
+    facts.opted_out |= nodes.opts_out();
+    let inputs = ShrinkInputs {
+        facts,
+        grants: grants(index, now, policy, namespace, &nodes, PerResource::from_fn(|_| 1.0)),
+        floors: floors(namespace),
+        peaks: None,
+        sizing: Some(sizing),
+        now,
+    };
+    Some(shrink::plan(&pod.shape.original, &Default::default(), &inputs))
 }

@@ -1,0 +1,221 @@
+//! The profiles of one namespace's workloads.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use tidemark_features::{DAY, Resource, SLOT_SECONDS, Slot, WEEK};
+
+use super::container::{ContainerProfile, ContainerSample};
+use crate::peaks::{MAX_CONTAINERS, MAX_WORKLOADS};
+use crate::ratio::{Distress, withheld_after};
+
+/// A job is known once this many runs have ended.
+const RUNS_TO_KNOW: i64 = 3;
+/// Slots without a sample after which a container is forgotten. A job may be a monthly one.
+const FORGET_AFTER: i64 = WEEK + DAY;
+const FORGET_JOB_AFTER: i64 = 5 * WEEK;
+/// How long a kill or an eviction keeps a workload at its declared memory.
+const MEMORY_HOLD_SECONDS: i64 = WEEK * SLOT_SECONDS;
+
+/// Whether a workload, named as `CronJob/report`, runs to an end again and again.
+pub fn is_job(workload: &str) -> bool {
+    workload.starts_with("CronJob/") || workload.starts_with("Job/")
+}
+
+/// One workload in one slot.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WorkloadSample {
+    /// By name.
+    pub containers: Vec<(String, ContainerSample)>,
+    /// For a job, a number that rises from each run to the next, such as the time of its start.
+    pub run: Option<i64>,
+    pub distress: Distress,
+}
+
+/// One workload, over all its Pods, past and present.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WorkloadProfile {
+    /// By name.
+    pub containers: BTreeMap<String, ContainerProfile>,
+    /// The newest slot with a sample.
+    pub last_slot: Slot,
+    /// The newest slot of which its usage is known: it was measured, or it had no running Pod.
+    pub known_until: Slot,
+    /// The runs of a job that have been seen, and the number of the newest.
+    pub runs: i64,
+    pub last_run: Option<i64>,
+    /// The share of the way back to its declared CPU that throttling or pressure has given it.
+    pub cpu_given_back: f64,
+    /// Until this time, in Unix seconds, it keeps its declared memory.
+    pub memory_held_until: i64,
+}
+
+impl WorkloadProfile {
+    /// Takes in a slot that is over. Slots come in order, and one that does not is ignored.
+    pub fn observe(&mut self, slot: Slot, sample: &WorkloadSample) {
+        if slot <= self.last_slot {
+            return;
+        }
+        let mut evidence = 1;
+        if sample.run > self.last_run {
+            self.runs += 1;
+            self.last_run = sample.run;
+            // A new image or request is trusted after as many runs as a new job is.
+            evidence = DAY / RUNS_TO_KNOW;
+        }
+        let idle_slots = if self.last_slot == Slot(0) { 0 } else { slot - self.last_slot - 1 };
+        self.cpu_given_back = withheld_after(self.cpu_given_back, &sample.distress, idle_slots);
+        self.last_slot = slot;
+        self.known_until = self.known_until.max(slot);
+        for (name, container) in &sample.containers {
+            if !self.containers.contains_key(name) && self.containers.len() < MAX_CONTAINERS {
+                self.containers.insert(name.clone(), ContainerProfile::default());
+            }
+            if let Some(profile) = self.containers.get_mut(name) {
+                profile.observe(slot, container, evidence);
+            }
+        }
+    }
+
+    /// Notes what the containers declare and run now, without waiting for the slot to end.
+    pub fn observe_specs(&mut self, sample: &WorkloadSample) {
+        for (name, container) in &sample.containers {
+            if let Some(profile) = self.containers.get_mut(name) {
+                profile.observe_spec(container, 0);
+            }
+        }
+    }
+
+    /// Keeps the declared memory for a week from `killed_at`, in Unix seconds.
+    pub fn hold_memory(&mut self, killed_at: i64) {
+        self.memory_held_until = self.memory_held_until.max(killed_at.saturating_add(MEMORY_HOLD_SECONDS));
+    }
+
+    pub fn holds_memory(&self, now: i64) -> bool {
+        now < self.memory_held_until
+    }
+
+    /// Whether there has been a day of samples, or three whole runs of a job.
+    pub fn knows(&self, container: &ContainerProfile, resource: Resource, now: Slot) -> bool {
+        let is_running = now - self.last_slot <= 1;
+        let ended_runs = self.runs - i64::from(is_running);
+        let slots = container.slots[resource];
+        slots >= DAY || (ended_runs >= RUNS_TO_KNOW && slots >= RUNS_TO_KNOW)
+    }
+
+    pub fn knows_any_container(&self, resource: Resource, now: Slot) -> bool {
+        self.containers.values().any(|container| self.knows(container, resource, now))
+    }
+
+    /// How much has been seen of it: runs, and then slots up to a day's worth.
+    fn evidence(&self) -> (i64, i64) {
+        let slots = self.containers.values().map(|container| container.slots.cpu).max();
+        (self.runs, slots.unwrap_or(0))
+    }
+
+    /// Whether it has run more than once or for a day, unlike the one-off Pods and Jobs of a CI system.
+    fn recurs(&self) -> bool {
+        let (runs, slots) = self.evidence();
+        runs > 1 || slots >= DAY
+    }
+}
+
+/// By kind and name, as `Deployment/web`, which outlives rollouts and the runs of a CronJob.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profiles(pub BTreeMap<String, WorkloadProfile>);
+
+impl Profiles {
+    pub fn of(&self, workload: &str) -> Option<&WorkloadProfile> {
+        self.0.get(workload)
+    }
+
+    /// The workload's profile, which is made if need be. `None` if the namespace has no room for another.
+    pub fn entry(&mut self, workload: &str, now: Slot) -> Option<&mut WorkloadProfile> {
+        if !self.0.contains_key(workload) {
+            if self.0.len() >= MAX_WORKLOADS {
+                // Running workloads keep their place, or they would all push each other out.
+                let ended = self.0.iter().filter(|(_, profile)| now - profile.last_slot > 1);
+                let (least_needed, _) = ended.min_by_key(|(name, profile)| {
+                    let is_needed = name.starts_with("CronJob/")
+                        || profile.recurs()
+                        || profile.holds_memory(now.unix_seconds());
+                    (is_needed, profile.last_slot)
+                })?;
+                self.0.remove(&least_needed.clone());
+            }
+            self.0.insert(workload.to_owned(), WorkloadProfile::default());
+        }
+        self.0.get_mut(workload)
+    }
+
+    /// Takes in a slot of one workload, once that slot is over.
+    pub fn observe(&mut self, workload: &str, slot: Slot, sample: &WorkloadSample) {
+        if let Some(profile) = self.entry(workload, slot) {
+            profile.observe(slot, sample);
+        }
+    }
+
+    /// Keeps a workload at its declared memory for a week from `killed_at`, and returns whether that
+    /// makes its hold longer. Both times are Unix seconds.
+    pub fn hold_memory(&mut self, workload: &str, killed_at: i64, now: i64) -> bool {
+        if killed_at.saturating_add(MEMORY_HOLD_SECONDS) <= now {
+            return false;
+        }
+        let Some(profile) = self.entry(workload, Slot::containing(now.saturating_mul(1000))) else {
+            return false;
+        };
+        let before = profile.memory_held_until;
+        // A kubelet's clock may be ahead.
+        profile.hold_memory(killed_at.min(now));
+        profile.memory_held_until > before
+    }
+
+    /// Takes each profile from a `history` that has seen at least as much of the workload. A history does
+    /// not show kills, nor all distress, so those are kept.
+    pub fn merge(&mut self, history: Self) {
+        for (workload, found) in history.0 {
+            let Some(known) = self.entry(&workload, found.last_slot) else { continue };
+            // While the history was being read, one more slot may have ended.
+            let is_behind = found.evidence() == known.evidence() && known.last_slot - found.last_slot > 1;
+            if found.evidence() >= known.evidence() && !is_behind {
+                *known = WorkloadProfile {
+                    cpu_given_back: known.cpu_given_back.max(found.cpu_given_back),
+                    memory_held_until: known.memory_held_until.max(found.memory_held_until),
+                    ..found
+                };
+            }
+        }
+    }
+
+    /// Drops each workload that was measured on a day of `span`, since a histogram cannot give single
+    /// samples back. It is then learned afresh. A hold on its memory rests on no sample, and stays.
+    pub fn forget(&mut self, span: &RangeInclusive<Slot>) {
+        let days = span.start().0.div_euclid(DAY)..=span.end().0.div_euclid(DAY);
+        let is_in_span = |container: &ContainerProfile| {
+            let peaks = container.peaks.cpu.iter().chain(&container.peaks.memory);
+            peaks.chain(&container.startup_cpu).any(|peak| days.contains(&peak.day))
+        };
+        self.0.retain(|_, profile| {
+            if profile.last_slot >= *span.start() && profile.containers.values().any(is_in_span) {
+                *profile =
+                    WorkloadProfile { memory_held_until: profile.memory_held_until, ..Default::default() };
+            }
+            if span.contains(&profile.known_until) {
+                profile.known_until = profile.last_slot;
+            }
+            !profile.containers.is_empty() || profile.memory_held_until > 0
+        });
+    }
+
+    /// Forgets what has not run for long.
+    pub fn expire(&mut self, now: Slot) {
+        self.0.retain(|workload, profile| {
+            let kept_for = if is_job(workload) { FORGET_JOB_AFTER } else { FORGET_AFTER };
+            profile.containers.retain(|_, container| now - container.last_slot <= kept_for);
+            !profile.containers.is_empty() || profile.holds_memory(now.unix_seconds())
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests;
