@@ -30,6 +30,10 @@ impl<'a> NewPod<'a> {
         Ok(Self { object, namespace, slim: slim::Pod::new(&typed, &mut Pool::default()), typed })
     }
 
+    pub fn traits(&self) -> &slim::Traits {
+        &self.slim.traits
+    }
+
     /// Whether this is a second call, after another webhook has changed the Pod.
     pub fn is_judged(&self) -> bool {
         self.slim.traits.annotations.contains_key(OVERSELL_REASON)

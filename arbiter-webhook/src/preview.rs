@@ -18,12 +18,14 @@ use tidemark_cluster::index::{Index, Indexed};
 use tidemark_cluster::oversell::{self, PossibleNodes};
 use tidemark_cluster::slim::VerticalPodAutoscaler;
 use tidemark_features::PerResource;
+use tidemark_policy::exempt::ExemptionFacts;
 use tidemark_policy::grant::{Grant, Source};
 use tidemark_policy::peaks::Peaks;
 use tidemark_policy::pod::PodResources;
 use tidemark_policy::ratio::DEFAULT_CAPS;
-use tidemark_policy::shrink::ShrinkPlan;
+use tidemark_policy::shrink::{Floors, ShrinkPlan};
 use tidemark_policy::sizing::Profiles;
+use tidemark_policy::way::Way;
 
 use crate::pod_patch::NewPod;
 use crate::review::{AdmissionError, typed};
@@ -36,6 +38,8 @@ pub struct Previewed {
     /// A DaemonSet counts as one.
     pub replicas: u32,
     pub declared: PodResources,
+    pub facts: ExemptionFacts,
+    pub floors: Floors,
     pub plan: ShrinkPlan,
     /// The Pod as it would be admitted.
     pub pod: Value,
@@ -44,10 +48,14 @@ pub struct Previewed {
 #[derive(Clone, Debug, Default)]
 pub struct Preview {
     pub workloads: Vec<Previewed>,
+    /// The manifests, each with its namespace, and each Rollout with its template.
+    pub manifests: Vec<Manifest>,
     /// How many objects of each kind had no part in the result. An operator may make Pods of them.
     pub skipped_kinds: BTreeMap<String, usize>,
     /// The Rollouts whose template is in none of the manifests, each with the object that has it.
     pub missing_templates: Vec<(String, String)>,
+    /// Whether some workload is under a policy that sizes it by its usage, which a preview does not know.
+    pub sizes_by_workload: bool,
 }
 
 fn add<K: Indexed + serde::de::DeserializeOwned>(
@@ -133,10 +141,12 @@ pub fn preview(
             continue;
         }
         if let Some(previewed) = one(&index, manifest, ratios).map_err(|doubt| manifest.blame(&doubt))? {
+            let policy = index.policy_for(&previewed.namespace);
+            preview.sizes_by_workload |= policy.is_some_and(|policy| policy.way() == Way::ByWorkload);
             preview.workloads.push(previewed);
         }
     }
-    Ok(preview)
+    Ok(Preview { manifests, ..preview })
 }
 
 fn one(
@@ -171,6 +181,9 @@ fn one(
                 entry.map(|it| it.declared).or(container.resources.requests[resource]);
         }
     }
-    let (workload, pod) = (format!("{}/{}", manifest.kind(), manifest.name()), pod.patch(&plan)?.1);
-    Ok(Some(Previewed { namespace: name.into(), workload, replicas, declared, plan, pod }))
+    let facts = oversell::facts(index, name, manifest.name(), pod.traits());
+    let floors = namespace.map(oversell::floors).unwrap_or_default();
+    let workload = format!("{}/{}", manifest.kind(), manifest.name());
+    let pod = pod.patch(&plan)?.1;
+    Ok(Some(Previewed { namespace: name.into(), workload, replicas, declared, facts, floors, plan, pod }))
 }

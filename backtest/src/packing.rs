@@ -239,7 +239,7 @@ fn place(pods: &mut [(f64, &DayOfUsage)], node_size: f64, seed: u64, tally: &mut
             let Some(mut least) = least_requested.peek_mut() else { break };
             let Reverse((requested, node)) = &mut *least;
             *requested = (f64::from_bits(*requested) + request).to_bits();
-            for (total, used) in usage[*node].iter_mut().zip(*day) {
+            for (total, used) in usage[*node].iter_mut().zip(day.iter()) {
                 *total += used;
             }
         }

@@ -63,15 +63,7 @@ impl NamespaceSizer {
             return workload.declared(resource);
         }
         // A history shows no pin, no LimitRange, no inflated node and no pressure on the cluster.
-        let offer = Offer {
-            way,
-            learned: learned_ratio,
-            policy: None,
-            node_pool: None,
-            namespace_label: None,
-            cap,
-            node_ratio: 1.0,
-        };
+        let offer = Offer::unpinned(way, learned_ratio, cap);
         let images = workload.images();
         let mut inputs = ShrinkInputs { now: slot.unix_seconds(), ..ShrinkInputs::default() };
         inputs.grants[resource] = grant(resource, &offer);

@@ -102,11 +102,14 @@ fn workload_readings(rhythm: Rhythm, seed: u64, age: i64) -> [(&'static str, Rea
     let pods = service.get(Signal::CpuRequests).unwrap_or(0.0) / CORES_OF_A_POD;
     let tool = Rhythm::Idle.reading(!seed, age);
     let job_runs = (HOUR..HOUR + HOUR / 2).contains(&(age % DAY));
-    let job = Rhythm::NightlyBatch.reading(!seed, age).with(Signal::Pods, 4.0);
+    let job = Rhythm::NightlyBatch.reading(!seed, age);
     [
         ("Deployment/app", service.with(Signal::Pods, pods)),
         ("Deployment/admin", scaled(tool, 0.25).with(Signal::Pods, 2.0)),
-        ("CronJob/report", if job_runs { scaled(job, 0.25) } else { Reading::default() }),
+        (
+            "CronJob/report",
+            if job_runs { scaled(job, 0.25).with(Signal::Pods, 4.0) } else { Reading::default() },
+        ),
     ]
 }
 

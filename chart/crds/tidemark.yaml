@@ -1658,3 +1658,110 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: usagereports.tidemark.io
+spec:
+  group: tidemark.io
+  names:
+    categories:
+    - tidemark
+    kind: UsageReport
+    plural: usagereports
+    singular: usagereport
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What each container in this namespace uses and needs. `tidemark recommend`
+          reads it.
+        properties:
+          spec:
+            properties:
+              omitted:
+                default: 0
+                description: How many workloads were left out, to keep the object small.
+                format: int64
+                type: integer
+              workloads:
+                default: []
+                items:
+                  properties:
+                    containers:
+                      default: []
+                      items:
+                        properties:
+                          cpu:
+                            description: In cores.
+                            nullable: true
+                            properties:
+                              mean:
+                                description: The mean of the busiest Pod over about a week. It is kept only for CPU.
+                                format: double
+                                nullable: true
+                                type: number
+                              needed:
+                                description: >-
+                                  The request that its usage calls for. It takes a day of samples, or three runs
+                                  of a job.
+                                format: double
+                                nullable: true
+                                type: number
+                              peak:
+                                description: The most that one Pod has used in the last week.
+                                format: double
+                                type: number
+                            required:
+                            - peak
+                            type: object
+                          memory:
+                            description: In bytes.
+                            nullable: true
+                            properties:
+                              mean:
+                                description: The mean of the busiest Pod over about a week. It is kept only for CPU.
+                                format: double
+                                nullable: true
+                                type: number
+                              needed:
+                                description: >-
+                                  The request that its usage calls for. It takes a day of samples, or three runs
+                                  of a job.
+                                format: double
+                                nullable: true
+                                type: number
+                              peak:
+                                description: The most that one Pod has used in the last week.
+                                format: double
+                                type: number
+                            required:
+                            - peak
+                            type: object
+                          name:
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      type: array
+                    knownUntil:
+                      description: Up to when its usage is known, in RFC 3339.
+                      type: string
+                    name:
+                      description: Its kind and name, as `Deployment/web`.
+                      type: string
+                  required:
+                  - knownUntil
+                  - name
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: UsageReport
+        type: object
+    served: true
+    storage: true

@@ -23,6 +23,7 @@ rules:
 - {apiGroups: [tidemark.io], resources: [quotapolicies, nodepolicies], verbs: [list, watch]}
 - {apiGroups: [tidemark.io], resources: [quotaforecasts], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [tidemark.io], resources: [quotapolicies/status, nodepolicies/status, quotaforecasts/status], verbs: [patch]}
+- {apiGroups: [tidemark.io], resources: [usagereports], verbs: [create, patch]}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- if .Values.webhook.enabled }}

@@ -4,13 +4,13 @@ kind: ClusterRole
 metadata: {{- include "tidemark.clusterMeta" (list . "-tenant") | nindent 2 }}
     rbac.authorization.k8s.io/aggregate-to-view: {{ quote .Values.rbac.aggregateToView }}
 rules:
-- {apiGroups: [tidemark.io], resources: [quotaforecasts], verbs: [get, list, watch]}
+- {apiGroups: [tidemark.io], resources: [quotaforecasts, usagereports], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "tidemark.clusterMeta" (list . "-quota-admin") | nindent 2 }}
 rules:
-- {apiGroups: [tidemark.io], resources: [quotaforecasts], verbs: [get, list, watch]}
+- {apiGroups: [tidemark.io], resources: [quotaforecasts, usagereports], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [resourcequotas], verbs: [get, list, watch, update, patch, adjust]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -24,6 +24,6 @@ kind: ClusterRole
 metadata: {{- include "tidemark.clusterMeta" (list . "-admin") | nindent 2 }}
 rules:
 - {apiGroups: [tidemark.io], resources: [quotapolicies, nodepolicies], verbs: [get, list, watch, create, update, patch, delete]}
-- {apiGroups: [tidemark.io], resources: [quotaforecasts, backups], verbs: [get, list, watch]}
+- {apiGroups: [tidemark.io], resources: [quotaforecasts, usagereports, backups], verbs: [get, list, watch]}
 - {apiGroups: [tidemark.io], resources: [samples], verbs: [create]}
 - {apiGroups: [tidemark.io], resources: [models], verbs: [update]}

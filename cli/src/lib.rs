@@ -15,6 +15,7 @@ mod pause;
 mod predict;
 mod preview;
 mod process;
+mod recommend;
 mod restore;
 mod savings;
 mod serve;
@@ -61,6 +62,8 @@ enum Command {
     Agent(agent::Args),
     /// Show manifests' Pods as they would be admitted, with no cluster
     Preview(preview::Args),
+    /// Show what each container declares, uses and should request
+    Recommend(Box<recommend::Args>),
     /// Show each namespace's quota and ratio in a cluster, and why
     Status(status::Args),
     /// Report what was declared, admitted and used, in hours and money
@@ -101,6 +104,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Operator(args) => operator::run(*args).await,
         Command::Agent(args) => agent::run(args).await,
         Command::Preview(args) => preview::run(args),
+        Command::Recommend(args) => recommend::run(*args).await,
         Command::Status(args) => status::run(args).await,
         Command::Savings(args) => savings::run(args).await,
         Command::Audit(args) => audit::run(args).await,

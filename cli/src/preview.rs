@@ -48,6 +48,14 @@ fn read(path: &Path) -> anyhow::Result<Vec<Manifest>> {
     preview::read(&source, &bytes).map_err(|error| anyhow!(error))
 }
 
+pub fn read_all(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
+    let mut manifests = Vec::new();
+    for path in paths {
+        manifests.extend(read(path)?);
+    }
+    Ok(manifests)
+}
+
 fn workload(previewed: &Previewed) -> String {
     let rows =
         previewed.declared.containers.iter().zip(&previewed.plan.pod.containers).map(|(before, after)| {
@@ -99,7 +107,7 @@ fn summary(all: &[Previewed], resource: Resource) -> String {
     )
 }
 
-fn tell_what_was_skipped(preview: &Preview) {
+fn tell_notes(preview: &Preview) {
     if !preview.skipped_kinds.is_empty() {
         let counts: Vec<_> =
             preview.skipped_kinds.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
@@ -107,6 +115,12 @@ fn tell_what_was_skipped(preview: &Preview) {
             "note: skipped {}. They have no Pod template, so any Pods that an operator makes of them are not shown",
             printable(&counts.join(", "))
         ));
+    }
+    if preview.sizes_by_workload {
+        output::tell(
+            "note: a policy oversells by workload, and manifests hold no usage. These are the least requests that its caps \
+             allow; each container gets its own size, between them and what it declares",
+        );
     }
     for (rollout, lender) in &preview.missing_templates {
         output::tell(&printable(&format!(
@@ -116,18 +130,11 @@ fn tell_what_was_skipped(preview: &Preview) {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let manifests = args
-        .files
-        .iter()
-        .map(|path| read(path))
-        .collect::<anyhow::Result<Vec<_>>>()?
-        .into_iter()
-        .flatten()
-        .collect();
+    let manifests = read_all(&args.files)?;
     let ratios = PerResource { cpu: args.cpu_ratio, memory: args.memory_ratio };
     let preview =
         preview::preview(manifests, ratios, args.namespace.as_deref()).map_err(|error| anyhow!(error))?;
-    tell_what_was_skipped(&preview);
+    tell_notes(&preview);
     let all = preview.workloads;
     if all.is_empty() {
         output::tell("note: these files hold no Pod, and no workload that makes Pods");

@@ -6,10 +6,10 @@ use crate::table::{columns, printable};
 use indicatif::{ProgressBar, ProgressStyle};
 use tidemark_backtest::tenants;
 use tidemark_features::{DAY, PerResource, Resource};
-use tidemark_policy::ratio::{DEFAULT_CAPS, HIGHEST_CAPS};
-use tidemark_simulator::{ClusterSetup, Comparison, Entry, Scenario, Spread, compare};
+use tidemark_policy::way::Way;
+use tidemark_simulator::{ClusterSetup, Comparison, Entry, Scenario, Spread, compare, default_caps};
 
-use crate::args::{FileArgs, between};
+use crate::args::{FileArgs, between, checked_caps, way};
 use crate::output;
 
 const TENANTS: usize = 15;
@@ -17,7 +17,7 @@ const DAYS: i64 = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// History to drive the tenants, as for `backtest` [default: 15 simulated tenants for 10 days]
+    /// History to drive the tenants, as for `backtest` [default: 15 simulated tenants of 3 workloads for 10 days]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// steady, burst, node-failure, jitter or runaway. Repeatable [default: all]
@@ -32,12 +32,15 @@ pub struct Args {
     /// The mean declared requests as a multiple of the capacity. Over 1, more work is queued than fits
     #[arg(long, value_name = "MULTIPLE", default_value_t = 1.5, value_parser = between(0.1, 5.0))]
     load: f64,
-    /// The highest CPU ratio, 1 to 3
-    #[arg(long, value_name = "RATIO", default_value_t = DEFAULT_CAPS.cpu, value_parser = between(1.0, HIGHEST_CAPS.cpu))]
-    cpu_cap: f64,
-    /// The highest memory ratio, 1 to 1.3
-    #[arg(long, value_name = "RATIO", default_value_t = HIGHEST_CAPS.memory, value_parser = between(1.0, HIGHEST_CAPS.memory))]
-    memory_cap: f64,
+    /// The way that gets the caps and is compared with the rest: namespace or workload. Both are shown
+    #[arg(long, value_name = "WAY", default_value = "namespace", value_parser = way)]
+    oversell_by: Way,
+    /// The highest CPU ratio: up to 3 by namespace, and 100 by workload [default: 2, or 10 by workload]
+    #[arg(long, value_name = "RATIO")]
+    cpu_cap: Option<f64>,
+    /// The highest memory ratio: up to 1.3 by namespace, and 4 by workload [default: the highest]
+    #[arg(long, value_name = "RATIO")]
+    memory_cap: Option<f64>,
     /// Print JSON in place of the tables
     #[arg(long)]
     json: bool,
@@ -46,8 +49,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    let way = args.oversell_by;
+    let given = PerResource { cpu: args.cpu_cap, memory: args.memory_cap };
+    let caps = checked_caps(way, PerResource::from_fn(|it| given[it].unwrap_or(default_caps(way)[it])))?;
     let history = if args.files.is_empty() {
-        tenants::history(1, TENANTS, DAYS * DAY)
+        tenants::history_of_workloads(1, TENANTS, DAYS * DAY)
     } else {
         args.reading.read(&args.files)?
     };
@@ -61,8 +67,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let bar = ProgressBar::new(scenarios.len() as u64)
         .with_style(ProgressStyle::with_template("simulating {wide_bar} {pos}/{len}")?);
     bar.tick();
-    let caps = PerResource { cpu: args.cpu_cap, memory: args.memory_cap };
-    let comparison = compare(&setup, &scenarios, args.seeds, caps, || bar.inc(1));
+    let comparison = compare(&setup, &scenarios, args.seeds, way, caps, || bar.inc(1));
     bar.finish_and_clear();
     if args.json { output::print_json(&comparison) } else { output::print(&tables(&comparison)) }
 }
@@ -77,6 +82,7 @@ fn row(entry: &Entry) -> Vec<String> {
         show(entry.cpu_utilization, 100.0, 1),
         show(entry.memory_utilization, 100.0, 1),
         show(entry.packed, 100.0, 0),
+        show(entry.overloaded, 100.0, 2),
         show(entry.oom_kills, 1.0, 0),
         show(entry.evictions, 1.0, 0),
         show(entry.refused_pod_minutes, 0.001, 0),
@@ -86,22 +92,23 @@ fn row(entry: &Entry) -> Vec<String> {
 }
 
 fn tables(comparison: &Comparison) -> String {
-    const HEADER: [&str; 10] = [
+    const HEADER: [&str; 11] = [
         "strategy",
         "best settings",
         "CPU %",
         "memory %",
         "packed %",
+        "overloaded %",
         "OOM kills",
         "evictions",
         "refused",
         "wait",
         "least %",
     ];
-    let Comparison { tenants, nodes, days, seeds, node_size, .. } = comparison;
+    let Comparison { tenants, workloads, nodes, days, seeds, node_size, .. } = comparison;
     let [cpu, memory] = Resource::ALL.map(|resource| resource.show(node_size[resource]));
     let mut text = format!(
-        "{tenants} tenants on {nodes} nodes of {cpu} cores and {memory}, for {days:.0} days. Mean ± deviation over {seeds} seeds.\n"
+        "{tenants} tenants with {workloads} workloads on {nodes} nodes of {cpu} cores and {memory}, for {days:.0} days. Mean ± deviation over {seeds} seeds.\n"
     );
     // Adding zero turns -0.0 into 0.0.
     let percent = |change: f64| format!("{:+.1}%", (1000.0 * change).round() / 10.0 + 0.0);
@@ -117,6 +124,6 @@ fn tables(comparison: &Comparison) -> String {
         text +=
             &format!("\n{name}\n{table}\nAgainst the static split: CPU {cpu}, memory {memory}. {kills}.\n");
     }
-    text + "\npacked: declared requests that run, over capacity. refused: thousands of Pod-minutes.\n\
-            wait: minutes from need to a scheduled Pod. least: of its need, what the worst-served tenant got.\n"
+    text + "\npacked: declared requests that run, over capacity. overloaded: the nodes' minutes with too little CPU.\n\
+            refused: thousands of Pod-minutes. wait: minutes from need to a scheduled Pod. least: of its need, what the worst-served tenant got.\n"
 }

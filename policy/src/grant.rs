@@ -45,6 +45,13 @@ pub struct Offer<'a> {
     pub node_ratio: f64,
 }
 
+impl Offer<'_> {
+    /// Where nothing pins the ratio, and no node is inflated.
+    pub fn unpinned(way: Way, learned: f64, cap: f64) -> Self {
+        Self { way, learned, policy: None, node_pool: None, namespace_label: None, cap, node_ratio: 1.0 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Grant {
     pub ratio: f64,

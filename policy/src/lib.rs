@@ -1,6 +1,7 @@
 //! Every decision that Tidemark makes, each with its reason. Nothing here knows whether a decision
 //! will be applied, so Observe shows exactly what Enforce would do.
 
+pub mod advice;
 pub mod edit;
 pub mod exempt;
 pub mod grant;

@@ -1,10 +1,12 @@
 //! Kubernetes, a minute at a time: Deployments, quota admission, the scheduler and the OOM killer.
 
+use std::ops::Range;
+
 use tidemark_features::{Resource, Slot};
 use tidemark_policy::node::{Load, scaled, sum};
 
 use crate::scenario::Script;
-use crate::setup::{ClusterSetup, Demand};
+use crate::setup::{ClusterSetup, Demand, Workload};
 
 /// The time of the first minute: midnight on a Monday.
 pub(crate) const START: Slot = Slot(1_767_571_200 / 300);
@@ -16,9 +18,9 @@ pub(crate) trait Manager {
     /// Sets the quotas, knowing what each tenant asks for. It has the whole minute to react.
     fn plan(&mut self, _cluster: &mut Cluster) {}
 
-    /// The requests that a tenant's new Pod gets.
-    fn admit(&self, cluster: &Cluster, tenant: usize) -> Load {
-        cluster.setup.workloads[tenant].pod
+    /// The requests that a workload's new Pod gets, unless it is exempt.
+    fn admit(&self, cluster: &Cluster, deployment: usize) -> Load {
+        cluster.setup.workloads[deployment].pod
     }
 
     /// Sees the minute's usage.
@@ -32,7 +34,7 @@ pub(crate) struct Pod {
     pub used: Load,
     /// When the scheduler first saw it, or once it has a node, when it last started.
     pub since: usize,
-    /// Its number among its tenant's Pods.
+    /// Its number among its workload's Pods.
     pub serial: usize,
     /// When it was created, in Unix seconds.
     pub created: i64,
@@ -41,21 +43,30 @@ pub(crate) struct Pod {
     skew: f64,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Tenant {
+    /// The positions of its workloads, and so of their Deployments.
+    pub workloads: Range<usize>,
+    pub quota: Option<Load>,
+}
+
+/// What keeps one workload's Pods.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Deployment {
     /// Oldest first.
     pub pods: Vec<Pod>,
-    pub quota: Option<Load>,
-    /// Its Deployment's replicas.
     pub replicas: usize,
+    /// In the last minute.
     pub oom_kills: usize,
+    /// Whether a Pod whose memory was shrunk has been killed or evicted since a strategy last cleared this.
+    pub lost_shrunk_pod: bool,
     demand: Demand,
     serial: usize,
     needed_minutes: usize,
     served_minutes: usize,
 }
 
-impl Tenant {
+impl Deployment {
     /// A quarter more, as by default.
     pub fn surge(&self) -> usize {
         self.replicas.div_ceil(4)
@@ -63,6 +74,11 @@ impl Tenant {
 
     pub fn running(&self) -> impl Iterator<Item = &Pod> {
         self.pods.iter().filter(|pod| pod.node.is_some())
+    }
+
+    /// The most that one of its Pods uses now, or `so_far` if that is more. `None` if there is neither.
+    pub fn most_used(&self, so_far: Option<Load>) -> Option<Load> {
+        self.running().map(|pod| pod.used).chain(so_far).reduce(|a, b| Load::from_fn(|r| a[r].max(b[r])))
     }
 
     pub fn is_rolling(&self) -> bool {
@@ -93,6 +109,8 @@ pub struct Outcome {
     pub utilization: Load,
     /// The declared requests of the running Pods that are needed, over capacity; the mean of both resources.
     pub packed: f64,
+    /// The share of the nodes' minutes in which Pods wanted more CPU than there was.
+    pub overloaded: f64,
     pub oom_kills: usize,
     pub evictions: usize,
     /// Of needed Pods that a quota refused.
@@ -102,7 +120,7 @@ pub struct Outcome {
     pub pods_scheduled: usize,
     /// The lowest share of its needed Pod-minutes that any tenant got.
     pub least_served: f64,
-    /// At the end, each tenant's Pods, and how many of them run.
+    /// At the end, each workload's Pods, and how many of them run.
     pub pods: Vec<(usize, usize)>,
 }
 
@@ -110,6 +128,8 @@ pub(crate) struct Cluster<'a> {
     pub setup: &'a ClusterSetup,
     pub minute: usize,
     pub tenants: Vec<Tenant>,
+    /// One for each workload.
+    pub deployments: Vec<Deployment>,
     pub nodes: Vec<Node>,
     script: Script<'a>,
     outcome: Outcome,
@@ -121,9 +141,37 @@ pub(crate) fn fits(taken: Load, more: Load, room: Load) -> bool {
 
 impl<'a> Cluster<'a> {
     pub fn new(setup: &'a ClusterSetup, script: Script<'a>) -> Self {
-        let (tenants, nodes) =
-            (vec![Tenant::default(); setup.workloads.len()], vec![Node::default(); setup.nodes]);
-        Self { setup, minute: 0, tenants, nodes, script, outcome: Outcome::default() }
+        Self {
+            setup,
+            minute: 0,
+            tenants: setup.tenants().into_iter().map(|workloads| Tenant { workloads, quota: None }).collect(),
+            deployments: vec![Deployment::default(); setup.workloads.len()],
+            nodes: vec![Node::default(); setup.nodes],
+            script,
+            outcome: Outcome::default(),
+        }
+    }
+
+    /// A tenant's Deployments, each with its workload.
+    pub fn workloads_of(&self, tenant: usize) -> impl Iterator<Item = (&Deployment, &'a Workload)> + Clone {
+        let own = self.tenants[tenant].workloads.clone();
+        self.deployments[own.clone()].iter().zip(&self.setup.workloads[own])
+    }
+
+    /// A tenant's declared requests, counting so many Pods of each of its Deployments.
+    pub fn declared(&self, tenant: usize, pods: impl Fn(&Deployment) -> usize) -> Load {
+        sum(self
+            .workloads_of(tenant)
+            .map(|(deployment, workload)| scaled(workload.pod, pods(deployment) as f64)))
+    }
+
+    pub fn max_quota(&self, tenant: usize) -> Load {
+        sum(self.workloads_of(tenant).map(|(_, workload)| workload.max))
+    }
+
+    /// What a tenant's quota is charged.
+    pub fn charged(&self, tenant: usize) -> Load {
+        sum(self.workloads_of(tenant).flat_map(|(deployment, _)| &deployment.pods).map(|pod| pod.admitted))
     }
 
     pub fn run(mut self, manager: &mut dyn Manager) -> Outcome {
@@ -132,20 +180,25 @@ impl<'a> Cluster<'a> {
             self.minute = minute;
             if minute == start {
                 self.outcome = Outcome::default();
-                self.tenants.iter_mut().for_each(|it| (it.needed_minutes, it.served_minutes) = (0, 0));
+                self.deployments.iter_mut().for_each(|it| (it.needed_minutes, it.served_minutes) = (0, 0));
             }
             self.retire();
             manager.plan(&mut self);
             self.create(manager);
             self.schedule();
-            self.consume();
+            self.consume((end - start) as f64);
             self.count((end - start) as f64);
             manager.watch(&mut self);
         }
-        let served = |it: &Tenant| it.served_minutes as f64 / it.needed_minutes.max(1) as f64;
+        let served = |tenant: usize| {
+            let minutes =
+                |of: fn(&Deployment) -> usize| self.workloads_of(tenant).map(|(it, _)| of(it)).sum::<usize>();
+            let needed = minutes(|it| it.needed_minutes);
+            if needed == 0 { 1.0 } else { minutes(|it| it.served_minutes) as f64 / needed as f64 }
+        };
         Outcome {
-            least_served: self.tenants.iter().map(served).fold(1.0, f64::min),
-            pods: self.tenants.iter().map(|it| (it.pods.len(), it.running().count())).collect(),
+            least_served: (0..self.tenants.len()).map(served).fold(1.0, f64::min),
+            pods: self.deployments.iter().map(|it| (it.pods.len(), it.running().count())).collect(),
             ..self.outcome
         }
     }
@@ -155,16 +208,24 @@ impl<'a> Cluster<'a> {
         START.unix_seconds() + 60 * self.minute as i64
     }
 
-    fn delete(&mut self, tenant: usize, position: usize) {
-        let pod = self.tenants[tenant].pods.remove(position);
+    /// Whether this minute is the last of a 5-minute slot.
+    pub fn ends_slot(&self) -> bool {
+        self.minute % 5 == 4
+    }
+
+    fn delete(&mut self, deployment: usize, position: usize) {
+        let pod = self.deployments[deployment].pods.remove(position);
         if let Some(node) = pod.node.map(|node| &mut self.nodes[node]) {
             node.requested = sum([node.requested, scaled(pod.admitted, -1.0)]);
             node.used = sum([node.used, scaled(pod.used, -1.0)]);
         }
     }
 
-    pub fn evict(&mut self, tenant: usize, position: usize) {
-        self.delete(tenant, position);
+    pub fn evict(&mut self, deployment: usize, position: usize) {
+        let declared = self.setup.workloads[deployment].pod;
+        let held = &mut self.deployments[deployment];
+        held.lost_shrunk_pod |= held.pods[position].admitted.memory < declared.memory;
+        self.delete(deployment, position);
         self.outcome.evictions += 1;
     }
 
@@ -172,23 +233,23 @@ impl<'a> Cluster<'a> {
     fn retire(&mut self) {
         let (minute, failed) = (self.minute, self.script.failed_nodes(self.minute));
         self.nodes.iter_mut().enumerate().for_each(|(at, node)| node.down = at < failed);
-        for at in 0..self.tenants.len() {
+        for at in 0..self.deployments.len() {
             let lost = |pod: &Pod| pod.node.is_some_and(|node| node < failed);
             while failed > 0
-                && let Some(position) = self.tenants[at].pods.iter().position(lost)
+                && let Some(position) = self.deployments[at].pods.iter().position(lost)
             {
                 self.delete(at, position);
             }
-            let tenant = &mut self.tenants[at];
-            tenant.demand = self.script.demand(at, minute);
-            tenant.replicas = tenant.demand.replicas + self.script.surplus(at, minute);
-            let old = tenant.pods.iter().take_while(|pod| pod.outdated).take(tenant.surge()).count();
+            let deployment = &mut self.deployments[at];
+            deployment.demand = self.script.demand(at, minute);
+            deployment.replicas = deployment.demand.replicas + self.script.surplus(at, minute);
+            let old = deployment.pods.iter().take_while(|pod| pod.outdated).take(deployment.surge()).count();
             (0..old).for_each(|_| self.delete(at, 0));
             if self.script.rolls_out(at, minute) {
-                self.tenants[at].pods.iter_mut().for_each(|pod| pod.outdated = true);
+                self.deployments[at].pods.iter_mut().for_each(|pod| pod.outdated = true);
             }
-            while let pods = &self.tenants[at].pods
-                && pods.len() > self.tenants[at].asked()
+            while let pods = &self.deployments[at].pods
+                && pods.len() > self.deployments[at].asked()
             {
                 self.delete(at, pods.iter().rposition(|pod| pod.node.is_none()).unwrap_or(pods.len() - 1));
             }
@@ -196,28 +257,41 @@ impl<'a> Cluster<'a> {
     }
 
     fn create(&mut self, manager: &dyn Manager) {
+        for tenant in 0..self.tenants.len() {
+            for at in self.tenants[tenant].workloads.clone() {
+                if self.deployments[at].pods.len() < self.deployments[at].asked() {
+                    let Workload { pod: declared, exempt, .. } = self.setup.workloads[at];
+                    let sized = manager.admit(self, at);
+                    self.create_pods(
+                        tenant,
+                        at,
+                        Load::from_fn(|r| if exempt[r] { declared[r] } else { sized[r] }),
+                    );
+                }
+            }
+        }
+    }
+
+    /// Creates as many of a Deployment's missing Pods as its tenant's quota holds.
+    fn create_pods(&mut self, tenant: usize, at: usize, admitted: Load) {
         let created = self.now();
-        for at in 0..self.tenants.len() {
-            if self.tenants[at].pods.len() >= self.tenants[at].asked() {
-                continue;
-            }
-            let (admitted, tenant) = (manager.admit(self, at), &mut self.tenants[at]);
-            let mut charged = sum(tenant.pods.iter().map(|pod| pod.admitted));
-            while tenant.pods.len() < tenant.asked()
-                && tenant.quota.is_none_or(|it| fits(charged, admitted, it))
-            {
-                tenant.pods.push(Pod {
-                    admitted,
-                    node: None,
-                    used: Load::default(),
-                    since: self.minute + self.script.delay(at, tenant.serial),
-                    serial: tenant.serial,
-                    created,
-                    outdated: false,
-                    skew: self.script.skew(at, tenant.serial),
-                });
-                (charged, tenant.serial) = (sum([charged, admitted]), tenant.serial + 1);
-            }
+        let quota = self.tenants[tenant].quota;
+        let mut charged = self.charged(tenant);
+        let deployment = &mut self.deployments[at];
+        while deployment.pods.len() < deployment.asked() && quota.is_none_or(|it| fits(charged, admitted, it))
+        {
+            deployment.pods.push(Pod {
+                admitted,
+                node: None,
+                used: Load::default(),
+                since: self.minute + self.script.delay(at, deployment.serial),
+                serial: deployment.serial,
+                created,
+                outdated: false,
+                skew: self.script.skew(at, deployment.serial),
+            });
+            charged = sum([charged, admitted]);
+            deployment.serial += 1;
         }
     }
 
@@ -225,9 +299,12 @@ impl<'a> Cluster<'a> {
     fn schedule(&mut self) {
         let (minute, size, mut queue) = (self.minute, self.setup.node, Vec::new());
         let open = |node: &Node, pod: Load| !node.down && !node.closed && fits(node.requested, pod, size);
-        for (at, tenant) in self.tenants.iter().enumerate() {
-            let waiting =
-                tenant.pods.iter().enumerate().filter(|(_, pod)| pod.node.is_none() && pod.since <= minute);
+        for (at, deployment) in self.deployments.iter().enumerate() {
+            let waiting = deployment
+                .pods
+                .iter()
+                .enumerate()
+                .filter(|(_, pod)| pod.node.is_none() && pod.since <= minute);
             // Most that wait have a sibling of their size that has just found no room.
             let mut hopeless = None;
             for (turn, (position, pod)) in waiting.enumerate() {
@@ -240,7 +317,7 @@ impl<'a> Cluster<'a> {
         }
         queue.sort_unstable();
         for (_, _, at, position) in queue {
-            let pod = &mut self.tenants[at].pods[position];
+            let pod = &mut self.deployments[at].pods[position];
             let score = |(at, node): &(usize, &mut Node)| {
                 let requested = node.requested.cpu / size.cpu + node.requested.memory / size.memory;
                 requested + self.script.noise(*at, minute) + 10.0 * f64::from(node.avoided)
@@ -256,10 +333,10 @@ impl<'a> Cluster<'a> {
 
     /// Sets each Pod's usage. Where a node's memory runs out, the Pod furthest over its request is killed and
     /// starts again in place; where its CPU does, all are slowed alike.
-    fn consume(&mut self) {
+    fn consume(&mut self, minutes: f64) {
         let (minute, size) = (self.minute, self.setup.node);
         self.nodes.iter_mut().for_each(|node| node.used = Load::default());
-        for Tenant { pods, demand, oom_kills, .. } in &mut self.tenants {
+        for Deployment { pods, demand, oom_kills, .. } in &mut self.deployments {
             *oom_kills = 0;
             // Pods beyond the need share its work.
             let each = (demand.replicas as f64 / pods.iter().filter(|pod| pod.node.is_some()).count() as f64)
@@ -276,20 +353,26 @@ impl<'a> Cluster<'a> {
         for (at, node) in self.nodes.iter_mut().enumerate() {
             while node.used.memory > size.memory {
                 let over = |pod: &Pod| pod.used.memory - pod.admitted.memory;
-                let all = self.tenants.iter_mut().enumerate();
-                let pods = all.flat_map(|(tenant, it)| it.pods.iter_mut().map(move |pod| (tenant, pod)));
+                let all = self.deployments.iter_mut().enumerate();
+                let pods =
+                    all.flat_map(|(deployment, it)| it.pods.iter_mut().map(move |pod| (deployment, pod)));
                 let alive = pods.filter(|(_, pod)| pod.node == Some(at) && pod.used.memory > 0.0);
-                let Some((tenant, pod)) = alive.max_by(|a, b| over(a.1).total_cmp(&over(b.1))) else { break };
+                let Some((deployment, pod)) = alive.max_by(|a, b| over(a.1).total_cmp(&over(b.1))) else {
+                    break;
+                };
                 node.used = sum([node.used, scaled(pod.used, -1.0)]);
                 (pod.used, pod.since) = (Load::default(), minute);
-                self.tenants[tenant].oom_kills += 1;
+                let was_shrunk = pod.admitted.memory < self.setup.workloads[deployment].pod.memory;
+                self.deployments[deployment].lost_shrunk_pod |= was_shrunk;
+                self.deployments[deployment].oom_kills += 1;
                 self.outcome.oom_kills += 1;
             }
             if node.used.cpu > size.cpu {
-                let pods = self.tenants.iter_mut().flat_map(|tenant| &mut tenant.pods);
+                let pods = self.deployments.iter_mut().flat_map(|deployment| &mut deployment.pods);
                 pods.filter(|pod| pod.node == Some(at))
                     .for_each(|pod| pod.used.cpu *= size.cpu / node.used.cpu);
                 node.used.cpu = size.cpu;
+                self.outcome.overloaded += (minutes * self.setup.nodes as f64).recip();
             }
         }
     }
@@ -298,15 +381,16 @@ impl<'a> Cluster<'a> {
         let (capacity, outcome) = (self.setup.capacity(), &mut self.outcome);
         let used = sum(self.nodes.iter().map(|node| node.used));
         outcome.utilization = Load::from_fn(|r| outcome.utilization[r] + used[r] / capacity[r] / minutes);
-        for (tenant, workload) in self.tenants.iter_mut().zip(&self.setup.workloads) {
-            let needed = tenant.demand.replicas;
-            let (made, served) = (tenant.pods.len().min(needed), tenant.running().count().min(needed));
+        for (deployment, workload) in self.deployments.iter_mut().zip(&self.setup.workloads) {
+            let needed = deployment.demand.replicas;
+            let (made, served) =
+                (deployment.pods.len().min(needed), deployment.running().count().min(needed));
             outcome.refused_minutes += needed - made;
             outcome.pending_minutes += made - served;
             let share = (workload.pod.cpu / capacity.cpu + workload.pod.memory / capacity.memory) / 2.0;
             outcome.packed += served as f64 * share / minutes;
-            tenant.needed_minutes += needed;
-            tenant.served_minutes += served;
+            deployment.needed_minutes += needed;
+            deployment.served_minutes += served;
         }
     }
 }

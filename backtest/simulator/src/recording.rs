@@ -46,17 +46,18 @@ impl Manager for RecordingManager {
         self.tidemark.plan(cluster);
         let start = cluster.now() - 60 * cluster.minute as i64;
         let mut tenants = Vec::new();
-        for (tenant, forecast) in cluster.tenants.iter().zip(&self.tidemark.quotas.forecasts) {
-            let pods = tenant.pods.iter().map(|pod| RecordedPod {
+        for (at, forecast) in self.tidemark.quotas.forecasts.iter().enumerate() {
+            let deployments = || cluster.workloads_of(at).map(|(deployment, _)| deployment);
+            let pods = deployments().flat_map(|it| &it.pods).map(|pod| RecordedPod {
                 outdated: pod.outdated,
                 waiting_since: pod.node.is_none().then_some(start + 60 * pod.since as i64),
             });
             tenants.push(RecordedTenant {
-                replicas: tenant.replicas,
-                asked: tenant.asked(),
+                replicas: deployments().map(|it| it.replicas).sum(),
+                asked: deployments().map(|it| it.asked()).sum(),
                 pods: pods.collect(),
                 forecast: *forecast,
-                quota: tenant.quota.unwrap_or_default(),
+                quota: cluster.tenants[at].quota.unwrap_or_default(),
             });
         }
         self.minutes.push(RecordedMinute { now: cluster.now(), tenants });
@@ -69,7 +70,7 @@ impl Manager for RecordingManager {
 
 /// Runs Tidemark with these terms, and with no overselling.
 pub fn record(setup: &ClusterSetup, terms: QuotaTerms, scenario: Scenario, seed: u64) -> Vec<RecordedMinute> {
-    let tidemark = Tidemark::new(setup, PerResource::from_fn(|_| 1.0), terms);
+    let tidemark = Tidemark::new(setup, Default::default(), PerResource::from_fn(|_| 1.0), terms);
     let mut manager = RecordingManager { tidemark, minutes: Vec::new() };
     Cluster::new(setup, Script::new(setup, scenario, seed)).run(&mut manager);
     manager.minutes

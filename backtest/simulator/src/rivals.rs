@@ -1,6 +1,10 @@
 //! The other ways to share a cluster. Where one needs to know demand, it is told the whole run's mean.
 
-use tidemark_features::{PerResource, Resource};
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use tidemark_backtest::peers::{PastUsage, PeerRule};
+use tidemark_features::{DAY, PerResource, Resource};
 use tidemark_policy::node::{Load, scaled, sum};
 use tidemark_policy::quota::fair_share::{ResourceClaim, share};
 
@@ -16,13 +20,19 @@ pub enum Split {
 impl Split {
     /// Each tenant's part of 1.
     fn parts(self, setup: &ClusterSetup) -> Vec<Load> {
-        let weights: Vec<Load> = match self {
-            Self::Equal => vec![Load::from_fn(|_| 1.0); setup.workloads.len()],
-            Self::ByDemand => setup.workloads.iter().map(|workload| workload.mean_declared()).collect(),
+        let weight = |own: Range<usize>| match self {
+            Self::Equal => Load::from_fn(|_| 1.0),
+            Self::ByDemand => sum(setup.workloads[own].iter().map(|workload| workload.mean_declared())),
         };
+        let weights: Vec<Load> = setup.tenants().into_iter().map(weight).collect();
         let total = sum(weights.iter().copied());
         weights.iter().map(|weight| Load::from_fn(|r| weight[r] / total[r])).collect()
     }
+}
+
+/// The most that any one Pod of these workloads declares.
+fn largest_pod(setup: &ClusterSetup, workloads: Range<usize>) -> Load {
+    Load::from_fn(|r| setup.workloads[workloads.clone()].iter().map(|it| it.pod[r]).fold(0.0, f64::max))
 }
 
 pub(crate) struct Static(Vec<Load>);
@@ -32,7 +42,8 @@ impl Static {
         let all = scaled(setup.capacity(), total);
         // Nobody would set a quota that holds no Pod.
         let quota = |(part, pod): (Load, Load)| Load::from_fn(|r| (part[r] * all[r]).max(pod[r]));
-        Self(split.parts(setup).into_iter().zip(setup.workloads.iter().map(|it| it.pod)).map(quota).collect())
+        let largest_pods = setup.tenants().into_iter().map(|own| largest_pod(setup, own));
+        Self(split.parts(setup).into_iter().zip(largest_pods).map(quota).collect())
     }
 }
 
@@ -60,27 +71,28 @@ impl Queues {
 impl Manager for Queues {
     fn plan(&mut self, cluster: &mut Cluster) {
         let (setup, up) = (cluster.setup, cluster.nodes.iter().filter(|node| !node.down).count());
-        let basis = (cluster.tenants.iter().map(|tenant| tenant.replicas).collect(), up);
+        let basis = (cluster.deployments.iter().map(|it| it.replicas).collect(), up);
         if basis == self.basis {
             return;
         }
         self.basis = basis;
         let shares = PerResource::from_fn(|r| {
             let claim = |at: usize| {
-                let asked = self.basis.0[at] as f64 * setup.workloads[at].pod[r];
+                let asked = cluster.declared(at, |it| it.replicas)[r];
                 ResourceClaim { weight: self.weights[at][r], least: 0.0, most: asked }
             };
             share(up as f64 * setup.node[r], &(0..self.weights.len()).map(claim).collect::<Vec<_>>())
         });
-        for (at, workload) in setup.workloads.iter().enumerate() {
+        for tenant in 0..cluster.tenants.len() {
+            let own = cluster.tenants[tenant].workloads.clone();
             // A queue under its share may start one more Pod, even one that takes it over.
-            let quota = Load::from_fn(|r| shares[r][at] + workload.pod[r]);
-            cluster.tenants[at].quota = Some(quota);
-            while self.reclaim
-                && let Some(last) = cluster.tenants[at].pods.len().checked_sub(1)
-                && !fits(scaled(workload.pod, last as f64), workload.pod, quota)
-            {
-                cluster.evict(at, last);
+            let one_more = largest_pod(setup, own.clone());
+            let quota = Load::from_fn(|r| shares[r][tenant] + one_more[r]);
+            cluster.tenants[tenant].quota = Some(quota);
+            while self.reclaim && !fits(cluster.charged(tenant), Load::default(), quota) {
+                let newest_pod = |at: usize| Some((cluster.deployments[at].pods.last()?.created, at));
+                let Some((_, at)) = own.clone().filter_map(newest_pod).max() else { break };
+                cluster.evict(at, cluster.deployments[at].pods.len() - 1);
             }
         }
     }
@@ -91,9 +103,10 @@ pub(crate) struct Reactive(pub f64);
 
 impl Manager for Reactive {
     fn plan(&mut self, cluster: &mut Cluster) {
-        for (tenant, workload) in cluster.tenants.iter_mut().zip(&cluster.setup.workloads) {
-            let wanted = scaled(workload.pod, (1.0 + self.0) * tenant.asked() as f64);
-            tenant.quota = Some(Load::from_fn(|r| wanted[r].min(workload.max[r])));
+        for tenant in 0..cluster.tenants.len() {
+            let wanted = scaled(cluster.declared(tenant, |it| it.asked()), 1.0 + self.0);
+            let max = cluster.max_quota(tenant);
+            cluster.tenants[tenant].quota = Some(Load::from_fn(|r| wanted[r].min(max[r])));
         }
     }
 }
@@ -102,7 +115,69 @@ impl Manager for Reactive {
 pub(crate) struct Fixed(pub PerResource<f64>);
 
 impl Manager for Fixed {
-    fn admit(&self, cluster: &Cluster, tenant: usize) -> Load {
-        Load::from_fn(|resource: Resource| cluster.setup.workloads[tenant].pod[resource] / self.0[resource])
+    fn admit(&self, cluster: &Cluster, at: usize) -> Load {
+        Load::from_fn(|resource: Resource| cluster.setup.workloads[at].pod[resource] / self.0[resource])
+    }
+}
+
+/// What a peer's rule knows of one workload.
+#[derive(Clone, Default)]
+struct PeerRecord {
+    /// The most that one Pod has used in the open slot.
+    open: Option<Load>,
+    /// That of each slot in the last week, with the slot's number.
+    past: VecDeque<(i64, Load)>,
+    /// The size, and the hour in which it was made.
+    sized: Option<(usize, Load)>,
+}
+
+/// Sizes each new Pod by another tool's rule, and sets no quota. It never raises a request.
+pub(crate) struct Peer {
+    rule: PeerRule,
+    records: Vec<PeerRecord>,
+}
+
+impl Peer {
+    pub fn new(setup: &ClusterSetup, rule: PeerRule) -> Self {
+        Self { rule, records: vec![PeerRecord::default(); setup.workloads.len()] }
+    }
+}
+
+impl Manager for Peer {
+    fn plan(&mut self, cluster: &mut Cluster) {
+        let hour = cluster.minute / 60;
+        let now = cluster.minute as i64 / 5;
+        for (record, deployment) in self.records.iter_mut().zip(&cluster.deployments) {
+            let is_known = record.past.front().is_some_and(|(first, _)| now - first >= DAY);
+            let is_fresh = record.sized.is_some_and(|(made, _)| made == hour);
+            if is_known && !is_fresh && deployment.pods.len() < deployment.asked() {
+                let size = |resource: Resource| {
+                    let past = record
+                        .past
+                        .iter()
+                        .map(|(slot, used)| PastUsage { age: now - 1 - slot, used: used[resource] });
+                    self.rule.size(resource, &past.collect::<Vec<_>>()).unwrap_or(f64::INFINITY)
+                };
+                record.sized = Some((hour, Load::from_fn(size)));
+            }
+        }
+    }
+
+    fn admit(&self, cluster: &Cluster, at: usize) -> Load {
+        let declared = cluster.setup.workloads[at].pod;
+        self.records[at].sized.map_or(declared, |(_, size)| Load::from_fn(|r| size[r].min(declared[r])))
+    }
+
+    fn watch(&mut self, cluster: &mut Cluster) {
+        let now = cluster.minute as i64 / 5;
+        for (record, deployment) in self.records.iter_mut().zip(&cluster.deployments) {
+            record.open = deployment.most_used(record.open);
+            if cluster.ends_slot()
+                && let Some(used) = record.open.take()
+            {
+                record.past.push_back((now, used));
+                while record.past.pop_front_if(|(slot, _)| now - *slot >= PeerRule::SPAN).is_some() {}
+            }
+        }
     }
 }

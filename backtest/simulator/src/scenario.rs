@@ -51,16 +51,23 @@ pub(crate) struct Script<'a> {
     setup: &'a ClusterSetup,
     scenario: Scenario,
     seed: u64,
-    /// Each tenant's place in a shuffle. Incidents strike the first.
+    tenants: usize,
+    /// For each workload, its tenant's place in a shuffle. Incidents strike the first.
     places: Vec<usize>,
+    /// The minute of the day at which each workload rolls out, on the day that was last asked for.
+    rollouts: (usize, Vec<usize>),
 }
 
 impl<'a> Script<'a> {
     pub fn new(setup: &'a ClusterSetup, scenario: Scenario, seed: u64) -> Self {
-        let mut script = Self { setup, scenario, seed, places: Vec::new() };
-        let mut places: Vec<usize> = (0..setup.workloads.len()).collect();
+        let tenants = setup.tenants();
+        let rollouts = (usize::MAX, Vec::new());
+        let mut script = Self { setup, scenario, seed, tenants: tenants.len(), places: Vec::new(), rollouts };
+        let mut places: Vec<usize> = (0..tenants.len()).collect();
         script.random(Draw::Order, 0, 0).shuffle(&mut places);
-        script.places = places;
+        for (workloads, place) in tenants.into_iter().zip(places) {
+            script.places.extend(workloads.map(|_| place));
+        }
         script
     }
 
@@ -77,12 +84,12 @@ impl<'a> Script<'a> {
         (since % (2 * DAY_MINUTES)).checked_sub(start).filter(|age| *age < length)
     }
 
-    /// What a tenant needs.
-    pub fn demand(&self, tenant: usize, minute: usize) -> Demand {
-        let workload = &self.setup.workloads[tenant];
+    /// What the workload at this position needs.
+    pub fn demand(&self, at: usize, minute: usize) -> Demand {
+        let workload = &self.setup.workloads[at];
         let usual = workload.slots[minute / 5];
         match self.incident(Scenario::Burst, minute, 75) {
-            Some(age) if 3 * self.places[tenant] < self.places.len() => {
+            Some(age) if 3 * self.places[at] < self.tenants => {
                 let height = ((age + 1) as f64 / 15.0).min(1.0);
                 let rise = Load::from_fn(|r| (1.5 * workload.pod[r] - usual.used[r]).max(0.0));
                 Demand {
@@ -95,8 +102,11 @@ impl<'a> Script<'a> {
     }
 
     /// The Pods that it asks for beyond its need. They do no work.
-    pub fn surplus(&self, tenant: usize, minute: usize) -> usize {
-        let runs_away = self.places[tenant] == 0 && self.incident(Scenario::Runaway, minute, 360).is_some();
+    pub fn surplus(&self, at: usize, minute: usize) -> usize {
+        let is_first_of_its_tenant = at == 0 || self.places[at - 1] != self.places[at];
+        let runs_away = self.places[at] == 0
+            && is_first_of_its_tenant
+            && self.incident(Scenario::Runaway, minute, 360).is_some();
         if runs_away { 10 * self.setup.nodes } else { 0 }
     }
 
@@ -106,23 +116,24 @@ impl<'a> Script<'a> {
     }
 
     /// Once a day.
-    pub fn rolls_out(&self, tenant: usize, minute: usize) -> bool {
-        minute % DAY_MINUTES
-            == self.random(Draw::Rollout, tenant, minute / DAY_MINUTES).usize(60..DAY_MINUTES)
+    pub fn rolls_out(&mut self, at: usize, minute: usize) -> bool {
+        let day = minute / DAY_MINUTES;
+        if self.rollouts.0 != day {
+            let starts =
+                (0..self.places.len()).map(|at| self.random(Draw::Rollout, at, day).usize(60..DAY_MINUTES));
+            self.rollouts = (day, starts.collect());
+        }
+        minute % DAY_MINUTES == self.rollouts.1[at]
     }
 
-    /// What a tenant's Pod of this serial number uses, against its siblings.
-    pub fn skew(&self, tenant: usize, serial: usize) -> f64 {
-        0.8 + 0.4 * self.random(Draw::Skew, tenant, serial).f64()
+    /// What a workload's Pod of this serial number uses, against its siblings.
+    pub fn skew(&self, at: usize, serial: usize) -> f64 {
+        0.8 + 0.4 * self.random(Draw::Skew, at, serial).f64()
     }
 
     /// The minutes until the scheduler sees that Pod.
-    pub fn delay(&self, tenant: usize, serial: usize) -> usize {
-        if self.scenario == Scenario::Jitter {
-            self.random(Draw::Delay, tenant, serial).usize(..=5)
-        } else {
-            0
-        }
+    pub fn delay(&self, at: usize, serial: usize) -> usize {
+        if self.scenario == Scenario::Jitter { self.random(Draw::Delay, at, serial).usize(..=5) } else { 0 }
     }
 
     /// What is added to a node's score, of which an empty node's is 0 and a full one's 2.

@@ -1,10 +1,16 @@
 //! The nodes, and a history cut into Pods.
 
-use tidemark_features::{DAY, GIB, MIB, Resource, Signal};
+use std::ops::Range;
+
+use tidemark_backtest::workloads::WorkloadReplay;
+use tidemark_features::{DAY, GIB, HOUR, MIB, PerResource, Resource, Slot};
 use tidemark_history::History;
+use tidemark_history::prometheus::WorkloadHistory;
 use tidemark_policy::node::{Load, scaled, sum};
+use tidemark_policy::sizing::is_job;
 
 pub const MAX_TENANTS: usize = 500;
+pub const MAX_WORKLOADS: usize = 2000;
 pub const MAX_DAYS: i64 = 100;
 /// Every strategy runs this long before anything is counted, as the backtest's does.
 const WARM_UP_DAYS: i64 = 3;
@@ -13,7 +19,7 @@ const PODS_PER_NODE: f64 = 10.0;
 /// So that one absurd sample cannot make millions of Pods.
 const MAX_REPLICAS: f64 = 20_000.0;
 
-/// What a tenant needs in one slot.
+/// What a workload needs in one slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Demand {
     pub replicas: usize,
@@ -21,14 +27,17 @@ pub struct Demand {
     pub used: Load,
 }
 
-/// A tenant, as one Deployment.
-#[derive(Clone, Debug, PartialEq)]
+/// A Deployment or the like, of equal Pods.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
+    pub namespace: String,
     pub name: String,
+    /// Whether no strategy may shrink its requests.
+    pub exempt: PerResource<bool>,
     /// The declared requests of each Pod.
     pub pod: Load,
     pub slots: Vec<Demand>,
-    /// For the strategies that take one.
+    /// Its part of its tenant's `max`, for the strategies that take one.
     pub max: Load,
 }
 
@@ -44,31 +53,102 @@ pub struct ClusterSetup {
     pub nodes: usize,
     /// The allocatable of each.
     pub node: Load,
-    /// All have the same number of slots.
+    /// All have the same number of slots, and those of one namespace stand together.
     pub workloads: Vec<Workload>,
     pub warm_up_slots: usize,
 }
 
-/// For each namespace and slot, a signal's last known value; 0 before the first.
-fn held(history: &History, signal: fn(Resource) -> Signal, first: i64, slots: usize) -> Vec<Vec<Load>> {
-    let mut all = vec![Vec::<Load>::new(); history.namespaces().len()];
-    let extend =
-        |series: &mut Vec<Load>, length| series.resize(length, series.last().copied().unwrap_or_default());
-    for row in history.rows() {
-        let (series, at) = (&mut all[row.namespace], (row.slot.0 - first) as usize);
-        extend(series, at + 1);
-        series[at] = Load::from_fn(|r| row.reading.get(signal(r)).unwrap_or(series[at][r]));
+/// One workload's totals in one slot.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    used: Load,
+    declared: Load,
+    pods: f64,
+}
+
+/// One workload's totals in every slot.
+#[derive(Clone, Default)]
+struct Series {
+    slots: Vec<Totals>,
+    /// For how many slots a gap holds the last value. After that the workload has no Pods.
+    hold: usize,
+}
+
+impl Series {
+    fn extend_to(&mut self, length: usize) {
+        let last = self.slots.last().copied().unwrap_or_default();
+        self.slots.resize(length.min(self.slots.len().saturating_add(self.hold)), last);
+        self.slots.resize(length, Totals::default());
     }
-    all.iter_mut().for_each(|series| extend(series, slots));
+
+    /// The mean of what it declares, and of its Pods, while it has any.
+    fn usual(&self) -> (Load, f64) {
+        let running = || self.slots.iter().filter(|totals| totals.pods > 0.0);
+        let share = (running().count().max(1) as f64).recip();
+        (
+            scaled(sum(running().map(|it| it.declared)), share),
+            share * running().map(|it| it.pods).sum::<f64>(),
+        )
+    }
+
+    /// Without requests in the history, a workload declares twice its peak.
+    fn make_up_requests(&mut self) {
+        for resource in Resource::ALL {
+            if self.slots.iter().all(|totals| totals.declared[resource] == 0.0) {
+                let peak = self.slots.iter().map(|totals| totals.used[resource]).fold(0.0, f64::max);
+                for totals in self.slots.iter_mut().filter(|totals| totals.pods > 0.0) {
+                    totals.declared[resource] = 2.0 * peak;
+                }
+            }
+        }
+    }
+}
+
+/// Goes through the whole history, and returns a series for each of the replay's workloads.
+fn all_series(history: &History, replay: &mut WorkloadReplay, first: Slot, slots: usize) -> Vec<Series> {
+    let mut all = vec![Series::default(); replay.workloads.len()];
+    for row in history.rows() {
+        replay.advance(&row);
+        for (position, workload) in replay.present.iter().zip(replay.present()) {
+            let series = &mut all[*position];
+            let last_used = series.slots.last().map(|totals| totals.used).unwrap_or_default();
+            series.hold = match replay.step() as usize - 1 {
+                _ if workload.is_stand_in => usize::MAX,
+                between_rows if is_job(workload.name) => between_rows,
+                between_rows => between_rows.max(HOUR as usize),
+            };
+            series.extend_to((row.slot - first) as usize);
+            let declared = |resource| workload.declared(resource).unwrap_or(0.0);
+            series.slots.push(Totals {
+                used: Load::from_fn(|resource| workload.used[resource].unwrap_or(last_used[resource])),
+                declared: Load::from_fn(declared),
+                pods: workload.pods,
+            });
+        }
+    }
+    for series in &mut all {
+        series.extend_to(slots);
+        series.make_up_requests();
+    }
     all
 }
 
-fn highest(series: &[Load]) -> Load {
-    Load::from_fn(|r| series.iter().map(|load| load[r]).fold(0.0, f64::max))
-}
-
-fn mean(series: &[Load]) -> Load {
-    scaled(sum(series.iter().copied()), (series.len() as f64).recip())
+/// Cuts a workload into at least `least_pods` equal Pods, none of which is large beside a node.
+fn cut_into_pods(series: &Series, least_pods: f64, node: Load) -> Workload {
+    let (usual, usual_pods) = series.usual();
+    let small_enough = Resource::ALL.map(|resource| PODS_PER_NODE * usual[resource] / node[resource]);
+    let pods = small_enough.into_iter().fold(usual_pods.round().max(least_pods), f64::max).ceil();
+    let grain = Load { cpu: 0.001, memory: MIB };
+    let pod = Load::from_fn(|r| (usual[r] / pods / grain[r] - 1e-6).ceil().max(1.0) * grain[r]);
+    let demand = |totals: &Totals| {
+        let needed = Resource::ALL.map(|resource| (totals.declared[resource] / pod[resource]).round());
+        let replicas = needed.into_iter().fold(1.0, f64::max);
+        let used = scaled(totals.used, replicas.recip());
+        Demand { replicas: if totals.pods > 0.0 { replicas.min(MAX_REPLICAS) as usize } else { 0 }, used }
+    };
+    let slots: Vec<Demand> = series.slots.iter().map(demand).collect();
+    let most = slots.iter().map(|demand| demand.replicas).max().unwrap_or(1);
+    Workload { pod, max: scaled(pod, 2.0 * most as f64), slots, ..Workload::default() }
 }
 
 impl ClusterSetup {
@@ -87,39 +167,40 @@ impl ClusterSetup {
                 "the history has {tenants} namespaces; a simulation takes up to {MAX_TENANTS}"
             ));
         }
-        let [used, mut declared] =
-            [Signal::usage, Signal::requests].map(|signal| held(history, signal, first.0, slots as usize));
-        for (used, declared) in used.iter().zip(&mut declared) {
-            let (peak, stated) = (highest(used), highest(declared));
-            for resource in Resource::ALL.into_iter().filter(|r| stated[*r] == 0.0) {
-                declared.iter_mut().for_each(|load| load[resource] = 2.0 * peak[resource]);
-            }
+        let measured = WorkloadHistory::default();
+        let mut replay = WorkloadReplay::new(history, &measured);
+        if replay.workloads.len() > MAX_WORKLOADS {
+            let count = replay.workloads.len();
+            return Err(format!(
+                "the history has {count} workloads; a simulation takes up to {MAX_WORKLOADS}"
+            ));
         }
-        let total = sum(declared.iter().map(|series| mean(series)));
+        let series = all_series(history, &mut replay, first, slots as usize);
+        let all_declared = series.iter().flat_map(|series| &series.slots).map(|totals| totals.declared);
+        let total = scaled(sum(all_declared), (slots as f64).recip());
         // A resource that the history lacks must not be what binds.
         let ample = Load { cpu: 64.0, memory: 256.0 * GIB };
         let node = Load::from_fn(|r| if total[r] > 0.0 { total[r] / load / nodes as f64 } else { ample[r] });
 
-        let workload = |((name, used), declared): ((&String, &Vec<Load>), &Vec<Load>)| {
-            let usual = mean(declared);
-            let pods =
-                Resource::ALL.map(|r| PODS_PER_NODE * usual[r] / node[r]).into_iter().fold(2.0, f64::max);
-            let grain = Load { cpu: 0.001, memory: MIB };
-            let pod = Load::from_fn(|r| (usual[r] / pods.ceil() / grain[r]).ceil().max(1.0) * grain[r]);
-            let demand = |(used, declared): (&Load, &Load)| {
-                let replicas =
-                    Resource::ALL.map(|r| (declared[r] / pod[r]).round()).into_iter().fold(1.0, f64::max);
-                Demand {
-                    replicas: replicas.min(MAX_REPLICAS) as usize,
-                    used: scaled(*used, replicas.recip()),
-                }
-            };
-            let slots: Vec<Demand> = used.iter().zip(declared).map(demand).collect();
-            let most = slots.iter().map(|demand| demand.replicas).max().unwrap_or(1);
-            Workload { name: name.clone(), pod, max: scaled(pod, 2.0 * most as f64), slots }
-        };
-        let workloads = history.namespaces().iter().zip(&used).zip(&declared).map(workload).collect();
+        let workloads = replay.workloads.iter().zip(&series).map(|(replayed, series)| Workload {
+            namespace: history.namespaces()[replayed.namespace].clone(),
+            name: replayed.name.into(),
+            exempt: PerResource::from_fn(|resource| replayed.exemptions[resource].is_some()),
+            // A whole namespace is never one Pod.
+            ..cut_into_pods(series, if replayed.is_stand_in { 2.0 } else { 1.0 }, node)
+        });
+        let workloads = workloads.collect();
         Ok(Self { nodes, node, workloads, warm_up_slots: (WARM_UP_DAYS * DAY) as usize })
+    }
+
+    /// For each tenant, the positions of its workloads.
+    pub(crate) fn tenants(&self) -> Vec<Range<usize>> {
+        let mut end = 0;
+        let tenants = self.workloads.chunk_by(|a, b| a.namespace == b.namespace).map(|own| {
+            end += own.len();
+            end - own.len()..end
+        });
+        tenants.collect()
     }
 
     pub(crate) fn slots(&self) -> usize {

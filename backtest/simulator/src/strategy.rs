@@ -1,6 +1,8 @@
 //! The ways to run a cluster.
 
+use tidemark_backtest::peers::PeerRule;
 use tidemark_features::PerResource;
+use tidemark_policy::way::Way;
 
 use crate::cluster::{Cluster, Manager, Outcome};
 use crate::rivals::{self, Split};
@@ -22,7 +24,10 @@ pub enum Strategy {
     /// A quota that follows refused Pods, with this much to spare.
     Reactive(f64),
     Fixed(PerResource<f64>),
+    /// Each workload sized by another tool's rule, with no quota.
+    Peer(PeerRule),
     Tidemark {
+        way: Way,
         caps: PerResource<f64>,
     },
 }
@@ -35,7 +40,10 @@ impl Strategy {
             Self::Queues { weights, reclaim } => Box::new(rivals::Queues::new(setup, weights, reclaim)),
             Self::Reactive(spare) => Box::new(rivals::Reactive(spare)),
             Self::Fixed(ratios) => Box::new(rivals::Fixed(ratios)),
-            Self::Tidemark { caps } => Box::new(tidemark::Tidemark::new(setup, caps, Default::default())),
+            Self::Peer(rule) => Box::new(rivals::Peer::new(setup, rule)),
+            Self::Tidemark { way, caps } => {
+                Box::new(tidemark::Tidemark::new(setup, way, caps, Default::default()))
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use tidemark_features::{DAY, PerResource};
 use tidemark_policy::node::Load;
+use tidemark_policy::way::Way;
 
 use crate::cluster::Outcome;
 use crate::rivals::Split;
@@ -27,6 +28,7 @@ pub struct Entry {
     pub cpu_utilization: Spread,
     pub memory_utilization: Spread,
     pub packed: Spread,
+    pub overloaded: Spread,
     pub oom_kills: Spread,
     pub evictions: Spread,
     pub refused_pod_minutes: Spread,
@@ -46,7 +48,11 @@ fn describe(strategy: Strategy) -> (&'static str, String) {
         }
         Strategy::Reactive(spare) => ("reactive scaler", format!("{}% spare", 100.0 * spare)),
         Strategy::Fixed(ratios) => ("fixed ratio", format!("{:.2} and {:.2}", ratios.cpu, ratios.memory)),
-        Strategy::Tidemark { caps } => ("Tidemark", format!("caps {} and {}", caps.cpu, caps.memory)),
+        Strategy::Peer(rule) => (rule.name(), "a week of samples".into()),
+        Strategy::Tidemark { way, caps } => {
+            let name = if way == Way::ByWorkload { "Tidemark by workload" } else { "Tidemark" };
+            (name, format!("caps {} and {}", caps.cpu, caps.memory))
+        }
     }
 }
 
@@ -64,6 +70,7 @@ impl Entry {
             cpu_utilization: spread(|run| run.utilization.cpu),
             memory_utilization: spread(|run| run.utilization.memory),
             packed: spread(|run| run.packed),
+            overloaded: spread(|run| run.overloaded),
             oom_kills: spread(|run| run.oom_kills as f64),
             evictions: spread(|run| run.evictions as f64),
             refused_pod_minutes: spread(|run| run.refused_minutes as f64),
@@ -105,6 +112,7 @@ impl Standings {
 #[serde(rename_all = "camelCase")]
 pub struct Comparison {
     pub tenants: usize,
+    pub workloads: usize,
     pub nodes: usize,
     pub node_size: Load,
     /// After the warm-up.
@@ -123,7 +131,8 @@ impl Comparison {
     ) -> Self {
         let days = (setup.slots() - setup.warm_up_slots) as f64 / DAY as f64;
         Self {
-            tenants: setup.workloads.len(),
+            tenants: setup.tenants().len(),
+            workloads: setup.workloads.len(),
             nodes: setup.nodes,
             node_size: setup.node,
             days,

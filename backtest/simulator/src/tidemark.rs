@@ -3,91 +3,91 @@
 
 mod nodes;
 pub(crate) mod quotas;
+mod sizes;
 
 use tidemark_engine::{Engine, Settings};
-use tidemark_features::{Aggregator, PerResource, Quantity, Reading, Resource, Signal};
-use tidemark_policy::grant::Grant;
-use tidemark_policy::node::{Load, load, sum};
-use tidemark_policy::peaks::Peaks;
-use tidemark_policy::pod::{Container, PodResources, Stated};
-use tidemark_policy::shrink;
+use tidemark_features::{Aggregator, PerResource, Resource, Signal};
+use tidemark_policy::node::{Load, sum};
+use tidemark_policy::way::Way;
 
 use self::nodes::NodeKeeper;
 use self::quotas::{QuotaKeeper, QuotaTerms};
-use crate::cluster::{Cluster, Manager, START};
+use self::sizes::SizeKeeper;
+use crate::cluster::{Cluster, Deployment, Manager, START};
 use crate::setup::ClusterSetup;
-
-/// Of each tenant's one workload, and of its one container.
-const APP: &str = "app";
-
-#[derive(Default)]
-struct Namespace {
-    samples: Aggregator,
-    /// The most that one Pod has used in the open slot.
-    slot_peak: Load,
-    peaks: Peaks,
-    grants: PerResource<Grant>,
-}
 
 pub(crate) struct Tidemark {
     engine: Engine,
-    namespaces: Vec<Namespace>,
+    /// Each tenant's samples in the open slot.
+    samples: Vec<Aggregator>,
     nodes: NodeKeeper,
+    sizes: SizeKeeper,
     pub quotas: QuotaKeeper,
 }
 
+/// Adds what the operator would measure of a tenant in this minute. `saturation` is each node's.
+fn sample(cluster: &Cluster, tenant: usize, saturation: &[f64], samples: &mut Aggregator) {
+    let mut add = |signal, value| samples.add(1000 * cluster.now(), signal, value);
+    let running = || cluster.workloads_of(tenant).flat_map(|(deployment, _)| deployment.running());
+    let used = sum(running().map(|pod| pod.used));
+    let declared = cluster.declared(tenant, |it| it.pods.len());
+    let refused = cluster.declared(tenant, |it| it.replicas.saturating_sub(it.pods.len()));
+    for resource in Resource::ALL {
+        let mut shrinkable_requests = 0.0;
+        let mut shrinkable_usage = 0.0;
+        for (deployment, workload) in cluster.workloads_of(tenant).filter(|(_, it)| !it.exempt[resource]) {
+            for pod in deployment.running() {
+                shrinkable_requests += workload.pod[resource];
+                shrinkable_usage += pod.used[resource];
+            }
+        }
+        add(Signal::usage(resource), used[resource]);
+        add(Signal::requests(resource), declared[resource]);
+        add(Signal::shrinkable_requests(resource), shrinkable_requests);
+        add(Signal::shrinkable_usage(resource), shrinkable_usage);
+        add(Signal::refused(resource), refused[resource]);
+    }
+    let waited: f64 = running().filter_map(|pod| Some(saturation[pod.node?])).sum();
+    add(Signal::CpuPressure, waited / running().count().max(1) as f64);
+    let oom_kills = |(deployment, _): (&Deployment, _)| deployment.oom_kills as f64;
+    add(Signal::OomKills, cluster.workloads_of(tenant).map(oom_kills).sum());
+}
+
 impl Tidemark {
-    pub fn new(setup: &ClusterSetup, caps: PerResource<f64>, terms: QuotaTerms) -> Self {
+    pub fn new(setup: &ClusterSetup, way: Way, caps: PerResource<f64>, terms: QuotaTerms) -> Self {
+        let tenants = setup.tenants().len();
         Self {
             engine: Engine::new(Settings { caps, ..Settings::default() }),
-            namespaces: setup.workloads.iter().map(|_| Namespace::default()).collect(),
+            samples: vec![Aggregator::default(); tenants],
             nodes: NodeKeeper::new(setup.nodes),
-            quotas: QuotaKeeper::new(setup.workloads.len(), terms),
+            sizes: SizeKeeper::new(setup, way, caps),
+            quotas: QuotaKeeper::new(tenants, terms),
         }
     }
 
-    fn learn(&mut self, cluster: &Cluster) {
-        let now = cluster.now();
+    fn learn(&mut self, cluster: &mut Cluster) {
         let saturation = self.nodes.saturation(cluster);
-        let ceiling = self.nodes.ratio_ceiling(now);
-        for (at, namespace) in self.namespaces.iter_mut().enumerate() {
-            let tenant = &cluster.tenants[at];
-            let workload = &cluster.setup.workloads[at];
-            let running = tenant.running().count() as f64;
-            let used = sum(tenant.running().map(|pod| pod.used));
-            let waited: f64 = tenant.pods.iter().filter_map(|pod| Some(saturation[pod.node?])).sum();
-            let mut add = |signal, value| namespace.samples.add(1000 * now, signal, value);
-            for r in Resource::ALL {
-                add(Signal::usage(r), used[r]);
-                add(Signal::requests(r), tenant.pods.len() as f64 * workload.pod[r]);
-                add(Signal::shrinkable_requests(r), running * workload.pod[r]);
-                add(
-                    Signal::refused(r),
-                    tenant.replicas.saturating_sub(tenant.pods.len()) as f64 * workload.pod[r],
-                );
-                namespace.slot_peak[r] =
-                    tenant.running().map(|pod| pod.used[r]).fold(namespace.slot_peak[r], f64::max);
-            }
-            add(Signal::CpuPressure, waited / running.max(1.0));
-            add(Signal::OomKills, tenant.oom_kills as f64);
-            if cluster.minute % 5 != 4 {
+        let ceiling = self.nodes.ratio_ceiling(cluster.now());
+        self.sizes.observe(cluster, &saturation);
+        for (at, samples) in self.samples.iter_mut().enumerate() {
+            sample(cluster, at, &saturation, samples);
+            if !cluster.ends_slot() {
                 continue;
             }
-
-            let peak = std::mem::take(&mut namespace.slot_peak);
-            if running > 0.0 {
-                namespace.peaks.note(APP, APP, peak, now);
-            }
-            let reading: Reading = std::mem::take(&mut namespace.samples).reading();
+            let reading = std::mem::take(samples).reading();
             let slot = START + cluster.minute as i64 / 5;
-            let Ok(learned) = self.engine.step(&workload.name, slot, &reading) else { continue };
-            for r in Resource::ALL {
-                self.quotas.forecasts[at][r] =
-                    learned.resource_state(r).last_forecast_inputs(0).unwrap_or_default();
+            let workloads = cluster.tenants[at].workloads.clone();
+            let namespace = &cluster.setup.workloads[workloads.start].namespace;
+            let Ok(learned) = self.engine.step(namespace, slot, &reading) else { continue };
+            self.quotas.forecasts[at] = PerResource::from_fn(|r| {
+                learned.resource_state(r).last_forecast_inputs(0).unwrap_or_default()
+            });
+            let ratios = PerResource::from_fn(|r| {
                 let ratio =
                     learned.resource_state(r).decided().map_or(1.0, |(_, _, decision)| decision.ratio);
-                namespace.grants[r].ratio = ceiling.map_or(ratio, |ceiling| ratio.min(ceiling[r]));
-            }
+                ceiling.map_or(ratio, |ceiling| ratio.min(ceiling[r]))
+            });
+            self.sizes.set_ratios(workloads, ratios);
         }
     }
 }
@@ -97,16 +97,8 @@ impl Manager for Tidemark {
         self.quotas.plan(cluster);
     }
 
-    fn admit(&self, cluster: &Cluster, tenant: usize) -> Load {
-        let namespace = &self.namespaces[tenant];
-        let declared = cluster.setup.workloads[tenant].pod;
-        let mut container = Container { name: APP.into(), ..Container::default() };
-        container.resources.requests = Stated::from_fn(|r| Some(Quantity::covering(r, declared[r])));
-        let grants = namespace.grants;
-        let peaks = namespace.peaks.of(APP);
-        let setting = shrink::ShrinkInputs { grants, peaks, now: cluster.now(), ..Default::default() };
-        let pod = PodResources { containers: vec![container], ..PodResources::default() };
-        load(shrink::plan(&pod, &shrink::OriginalRequests::default(), &setting).pod.requests())
+    fn admit(&self, cluster: &Cluster, at: usize) -> Load {
+        self.sizes.admit(cluster, at, self.nodes.cluster_pressure(cluster.now()))
     }
 
     fn watch(&mut self, cluster: &mut Cluster) {

@@ -1,7 +1,9 @@
 //! What the simulator must get right, on clusters small enough to work out by hand.
 
+use tidemark_backtest::peers::PeerRule;
 use tidemark_backtest::tenants;
 use tidemark_features::{DAY, GIB, PerResource};
+use tidemark_policy::way::Way;
 use tidemark_simulator::{ClusterSetup, Demand, Scenario, Split, Strategy, Workload};
 
 fn pair(cpu: f64, memory: f64) -> PerResource<f64> {
@@ -11,10 +13,11 @@ fn pair(cpu: f64, memory: f64) -> PerResource<f64> {
 /// Two nodes of 10 cores and 10Gi. Each tenant asks for Pods of 1 core and 1Gi, and uses a share of that.
 fn setup(days: i64, warm_up_days: i64, tenants: &[(usize, f64)]) -> ClusterSetup {
     let workload = |(at, (replicas, share)): (usize, &(usize, f64))| Workload {
-        name: at.to_string(),
+        namespace: at.to_string(),
         pod: pair(1.0, GIB),
         slots: vec![Demand { replicas: *replicas, used: pair(*share, share * GIB) }; (days * DAY) as usize],
         max: pair(100.0, 100.0 * GIB),
+        ..Workload::default()
     };
     let workloads = tenants.iter().enumerate().map(workload).collect();
     ClusterSetup {
@@ -25,7 +28,8 @@ fn setup(days: i64, warm_up_days: i64, tenants: &[(usize, f64)]) -> ClusterSetup
     }
 }
 
-const TIDEMARK: Strategy = Strategy::Tidemark { caps: PerResource { cpu: 2.0, memory: 1.3 } };
+const TIDEMARK: Strategy =
+    Strategy::Tidemark { way: Way::ByNamespace, caps: PerResource { cpu: 2.0, memory: 1.3 } };
 
 #[test]
 fn a_static_split_refuses_what_queues_lend() {
@@ -71,4 +75,55 @@ fn a_history_becomes_a_cluster_at_the_stated_load_unless_it_is_too_short() {
     let packed = Strategy::LimitRange.run(&setup, Scenario::Steady, 1).packed;
     assert!((packed - 0.5).abs() < 0.03, "{packed}");
     assert!(ClusterSetup::new(&tenants::history(1, 5, DAY), 4, 0.5).unwrap_err().contains("spans 1.0 days"));
+}
+
+/// As [`setup`], with all the workloads in one namespace.
+fn one_tenant(workloads: &[(usize, f64)]) -> ClusterSetup {
+    let mut setup = setup(4, 3, workloads);
+    for workload in &mut setup.workloads {
+        workload.name = std::mem::replace(&mut workload.namespace, "shop".into());
+    }
+    setup
+}
+
+#[test]
+fn a_tenants_workloads_share_its_quota() {
+    let outcome =
+        Strategy::Static(Split::Equal, 0.5).run(&one_tenant(&[(8, 0.5), (8, 0.5)]), Scenario::Steady, 1);
+    assert_eq!(outcome.pods.iter().map(|(pods, _)| pods).sum::<usize>(), 10);
+}
+
+#[test]
+fn sizing_each_workload_fits_the_idle_one_beside_the_busy_one_unless_it_is_exempt() {
+    let mut setup = one_tenant(&[(8, 0.8), (30, 0.05)]);
+    // Only CPU is to be short.
+    setup.node.memory = 100.0 * GIB;
+    let by_workload = Strategy::Tidemark { way: Way::ByWorkload, caps: pair(10.0, 1.0) };
+    let running = |strategy: Strategy, setup: &ClusterSetup| {
+        let outcome = strategy.run(setup, Scenario::Steady, 1);
+        assert!(outcome.overloaded < 0.01, "{strategy:?}: {outcome:?}");
+        outcome.pods.iter().map(|(_, running)| running).sum::<usize>()
+    };
+    assert!(running(TIDEMARK, &setup) < 36);
+    let sizing = [by_workload, Strategy::Peer(PeerRule::Krr), Strategy::Peer(PeerRule::Vpa)];
+    assert_eq!(sizing.map(|strategy| running(strategy, &setup)), [38; 3]);
+    setup.workloads[1].exempt.cpu = true;
+    assert!(sizing.iter().all(|strategy| running(*strategy, &setup) <= 22));
+}
+
+#[test]
+fn a_history_of_workloads_keeps_their_pods_and_a_jobs_pauses() {
+    let setup = ClusterSetup::new(&tenants::history_of_workloads(1, 1, 4 * DAY), 2, 0.1).unwrap();
+    let shape = |workload: &Workload| {
+        let running = workload.slots.iter().filter(|demand| demand.replicas > 0);
+        (workload.name.clone(), workload.pod.cpu, running.count())
+    };
+    assert_eq!(
+        setup.workloads.iter().map(shape).collect::<Vec<_>>(),
+        [
+            ("CronJob/report".into(), 1.25, 24),
+            ("Deployment/admin".into(), 1.0, 1152),
+            ("Deployment/app".into(), 2.0, 1152)
+        ]
+    );
 }

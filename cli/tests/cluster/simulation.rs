@@ -14,8 +14,13 @@ fn a_tenant_that_outgrows_two_nodes_has_the_pods_that_the_simulator_says() {
     let Some((plane, _)) = shared() else { return };
     let pair = |cpu, memory| PerResource { cpu, memory };
     let slots = [1, 14].map(|replicas| Demand { replicas, ..Demand::default() }).to_vec();
-    let workload =
-        Workload { name: "web".into(), pod: pair(0.6, 20.0 * MIB), slots, max: pair(50.0, 100.0 * GIB) };
+    let workload = Workload {
+        namespace: "web".into(),
+        pod: pair(0.6, 20.0 * MIB),
+        slots,
+        max: pair(50.0, 100.0 * GIB),
+        ..Workload::default()
+    };
     let setup =
         ClusterSetup { nodes: 2, node: pair(2.0, 8.0 * GIB), workloads: vec![workload], warm_up_slots: 0 };
 
@@ -24,7 +29,7 @@ fn a_tenant_that_outgrows_two_nodes_has_the_pods_that_the_simulator_says() {
         ("sim-none", Strategy::LimitRange),
         ("sim-static", Strategy::Static(Split::Equal, 1.25)),
         ("sim-fixed", Strategy::Fixed(pair(2.0, 1.0))),
-        ("sim-tidemark", Strategy::Tidemark { caps: pair(2.0, 1.0) }),
+        ("sim-tidemark", Strategy::Tidemark { way: Default::default(), caps: pair(2.0, 1.0) }),
     ] {
         for number in 0..2 {
             let (node, room) =

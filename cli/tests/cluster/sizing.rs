@@ -1,5 +1,6 @@
 //! Overselling by workload, on a real control plane with a week in a real Prometheus.
 
 mod backfill;
+mod recommend;
 mod safety;
 mod scene;

@@ -5,4 +5,5 @@ mod chart;
 #[path = "../common/mod.rs"]
 mod common;
 mod preview;
+mod recommend;
 mod reference;

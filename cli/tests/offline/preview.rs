@@ -138,3 +138,17 @@ fn skipped_kinds_are_named_and_do_not_hide_the_workloads_that_they_own() {
         &["skipped 1 Database, 1 Service.", "cpu: 12 declared, 8 admitted; 67% is eligible; exempt: 4 VPA"],
     );
 }
+
+#[test]
+fn a_policy_that_goes_by_workload_shows_its_own_caps_and_says_what_they_mean() {
+    let scratch = Scratch::default();
+    let spec = json!({"namespaceSelector": {}, "oversell": {"enabled": true, "by": "Workload"}});
+    let policy = json!({"apiVersion": "tidemark.io/v1alpha1", "kind": "QuotaPolicy", "metadata": {"name": "all"}, "spec": spec});
+    let files = [root().join("examples/workloads.yaml"), scratch.write("policy.json", policy.to_string())];
+    let (code, text) = said(tidemark(["preview"]).args(files).output().unwrap());
+    assert_eq!(code, 0, "{text}");
+    assert_has(
+        &text,
+        &["1 -> 100m", "ratio 10, assumed", "each container gets its own size", "exempt: 2 HPA"],
+    );
+}

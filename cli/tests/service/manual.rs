@@ -13,6 +13,7 @@ fn the_manuals_commands_run() {
         ("docs/service.md", &["SOURCE_MODEL", "HORIZON_DAY", "shop: bound", "canary 10%"][..]),
         ("docs/history.md", &["freed at most"]),
         ("docs/admission.md", &["1 -> 500m"]),
+        ("docs/recommend.md", &["Deployment/app", "too much"]),
         ("docs/simulation.md", &["Against the static split"]),
     ] {
         let run = |block: String| {
@@ -25,8 +26,9 @@ fn the_manuals_commands_run() {
         };
         assert_has(&blocks(page, "sh").into_iter().map(run).collect::<String>(), expected);
     }
-    let sample = scratch.write("sample.csv", &blocks("docs/history.md", "csv")[0]);
-    assert_has(&stdout(tidemark(["backtest"]).arg(sample)), &["shop"]);
+    for sample in blocks("docs/history.md", "csv") {
+        assert_has(&stdout(tidemark(["backtest"]).arg(scratch.write("sample.csv", sample))), &["shop"]);
+    }
     let alerts = blocks("docs/admission.md", "yaml").pop().unwrap();
     assert_eq!(tidemark_controller::alerts::AlertsConfig::parse(&alerts).unwrap().receivers.len(), 3);
 }

@@ -92,7 +92,10 @@ pub async fn require_crds(client: &Client) -> anyhow::Result<()> {
         Err(error) if has_code(&error, 404) => Vec::new(),
         list => list.map_err(failed("looking for the CRDs"))?.resources,
     };
-    match crd::definitions().iter().find(|crd| served.iter().all(|it| it.name != crd.spec.names.plural)) {
+    let mut required = crd::definitions();
+    // Only `recommend` needs this one, so an upgrade that has left it out must not stop the operator.
+    required.retain(|crd| crd.spec.names.kind != "UsageReport");
+    match required.iter().find(|crd| served.iter().all(|it| it.name != crd.spec.names.plural)) {
         Some(crd) => bail!(
             "the cluster lacks the CRD {}; run: tidemark crds | kubectl apply --server-side -f -",
             crd.name_any()

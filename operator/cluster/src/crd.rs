@@ -8,6 +8,7 @@ mod node_policy;
 mod node_policy_status;
 mod quota_forecast;
 mod quota_policy;
+mod usage_report;
 
 pub use admission::*;
 pub use common::*;
@@ -20,9 +21,11 @@ pub use node_policy::*;
 pub use node_policy_status::*;
 pub use quota_forecast::*;
 pub use quota_policy::*;
+pub use usage_report::*;
 
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    let mut definitions = vec![QuotaPolicy::crd(), QuotaForecast::crd(), NodePolicy::crd()];
+    let mut definitions =
+        vec![QuotaPolicy::crd(), QuotaForecast::crd(), NodePolicy::crd(), UsageReport::crd()];
     for version in definitions.iter_mut().flat_map(|definition| &mut definition.spec.versions) {
         if let Some(schema) = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut()) {
             bound_integers(schema);

@@ -33,6 +33,12 @@ impl Usage {
         Ok(Self::fresh(client.request(request.map_err(kube::Error::HttpError)?).await?, now))
     }
 
+    pub async fn of_namespace(client: &Client, namespace: &str, now: i64) -> kube::Result<Self> {
+        let path = format!("/apis/metrics.k8s.io/v1beta1/namespaces/{namespace}/pods");
+        let request = http::Request::get(path).body(Vec::new());
+        Ok(Self::fresh(client.request(request.map_err(kube::Error::HttpError)?).await?, now))
+    }
+
     fn fresh(list: MetricsList, now: i64) -> Self {
         let mut usage = Self::default();
         for pod in list.items {

@@ -22,6 +22,7 @@ mod savings;
 mod sized_ratio;
 pub mod totals;
 pub mod usage;
+mod usage_reports;
 mod workloads;
 
 pub use context::{Context, Settings};

@@ -24,7 +24,7 @@ use crate::metrics::{Counters, Health, Tenants};
 use crate::nodes::{self, AgentReports, SharedNodeState};
 use crate::replicas::{self, ReplicaSecret};
 use crate::usage::Source;
-use crate::{admin_actions, decisions, policies, quota, sampler, savings};
+use crate::{admin_actions, decisions, policies, quota, sampler, savings, usage_reports};
 
 /// How long a replica that is stopping tries to hand the Lease over.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -134,6 +134,7 @@ impl Operator {
         self.spawn("policy status", policies::run(context.clone()));
         self.spawn("admin actions", admin_actions::run(context.clone()));
         self.spawn("savings", savings::run(context.clone()));
+        self.spawn("usage reports", usage_reports::run(context.clone()));
         self.spawn("node planner", nodes::run(context.clone(), self.nodes.clone()));
         self.spawn("node metrics", nodes::poll_metrics_api(context.clone(), self.nodes.clone()));
         self.spawn("resizer", nodes::resize::run(context.clone(), self.nodes.clone()));

@@ -35,8 +35,8 @@ const FIRST_MEMORY_MARGIN: f64 = 1.25;
 const LEAST_MEMORY_MARGIN: f64 = 1.15;
 const MOST_MEMORY_MARGIN: f64 = 1.5;
 /// What usage beyond the margin adds to it, and what each day takes off.
-const MEMORY_MARGIN_RISE: f64 = 0.1;
-const MEMORY_MARGIN_FALL: f64 = 0.01;
+const MEMORY_MARGIN_RISE: f64 = 0.05;
+const MEMORY_MARGIN_FALL: f64 = 0.02;
 
 /// One container in one slot, over all the Pods of its workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -71,6 +71,11 @@ fn raise(peaks: &mut Vec<DailyPeak>, day: i64, amount: f64, kept: usize) -> bool
 
 fn highest(peaks: &[DailyPeak]) -> Option<f64> {
     peaks.iter().map(|day| f64::from(day.peak)).reduce(f64::max)
+}
+
+/// Peaks are kept in single precision, in which 0.2 cores is a little more, and would be rounded up to 201m.
+fn highest_cores(peaks: &[DailyPeak]) -> Option<f64> {
+    highest(peaks).map(|cores| (cores * 1e5).round() / 1e5)
 }
 
 /// It ages only on days with samples, so a weekly job is remembered as long as a nightly one, in runs.
@@ -161,12 +166,15 @@ impl ContainerProfile {
 
     /// The most that it has used in its last week, in cores or bytes.
     pub fn peak(&self, resource: Resource) -> Option<f64> {
-        highest(&self.peaks[resource])
+        match resource {
+            Resource::Cpu => highest_cores(&self.peaks.cpu),
+            Resource::Memory => highest(&self.peaks.memory),
+        }
     }
 
     /// The most cores that it has needed in order to start.
     pub fn startup_peak(&self) -> Option<f64> {
-        highest(&self.startup_cpu)
+        highest_cores(&self.startup_cpu)
     }
 
     /// The cores that its usage alone calls for, beside a request of `declared` cores. It is at most the high

@@ -27,7 +27,7 @@ pub(crate) struct NodeKeeper {
 /// Where a Pod is kept in the simulated cluster.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct PodPlace {
-    tenant: usize,
+    deployment: usize,
     position: usize,
 }
 
@@ -41,12 +41,12 @@ fn gauge(cluster: &Cluster, node: usize) -> Gauge {
 fn pods_on(cluster: &Cluster, node: usize) -> (Vec<PodFacts>, Vec<PodPlace>) {
     let mut pods = Vec::new();
     let mut places = Vec::new();
-    for (tenant, held) in cluster.tenants.iter().enumerate() {
+    for (deployment, held) in cluster.deployments.iter().enumerate() {
         for (position, pod) in held.pods.iter().enumerate().filter(|(_, pod)| pod.node == Some(node)) {
-            places.push(PodPlace { tenant, position });
+            places.push(PodPlace { deployment, position });
             pods.push(PodFacts {
-                uid: format!("{tenant}-{}", pod.serial),
-                workload: cluster.setup.workloads[tenant].name.clone(),
+                uid: format!("{deployment}-{}", pod.serial),
+                workload: deployment.to_string(),
                 created: pod.created,
                 terminating: false,
                 candidate: EvictionCandidate { used: pod.used, requests: pod.admitted, ..Default::default() },
@@ -83,6 +83,11 @@ impl NodeKeeper {
     /// The highest ratios that new Pods may get after the cluster was under pressure.
     pub fn ratio_ceiling(&self, now: i64) -> Option<PerResource<f64>> {
         self.pressed_at.map(|at| pressure::ceiling(pressure::PRESSED_CAPS, now - at, RECOVERY_SECONDS))
+    }
+
+    /// From 1, when the cluster is under pressure, to 0, when it has been calm for long.
+    pub fn cluster_pressure(&self, now: i64) -> f64 {
+        self.pressed_at.map_or(0.0, |at| pressure::remaining(now - at, RECOVERY_SECONDS))
     }
 
     fn level(&self, cluster: &Cluster, node: usize) -> Level {
@@ -131,7 +136,7 @@ impl NodeKeeper {
         // Evicting from the back keeps the other positions valid.
         evicted.sort_unstable();
         for place in evicted.into_iter().rev() {
-            cluster.evict(place.tenant, place.position);
+            cluster.evict(place.deployment, place.position);
         }
 
         // The taints stand for the coming minute, so a hold that ends with this second is over.

@@ -36,39 +36,55 @@ fn is_stuck(pod: &Pod, minute: usize) -> bool {
     pod.node.is_none() && pod.since + UNSCHEDULABLE_MINUTES <= minute
 }
 
-fn request_totals(cluster: &Cluster, at: usize, resource: Resource) -> RequestTotals {
-    let tenant = &cluster.tenants[at];
-    let declared = |pods: usize| pods as f64 * cluster.setup.workloads[at].pod[resource];
-    let stuck = || tenant.pods.iter().filter(|pod| is_stuck(pod, cluster.minute));
-    let stuck_requests = stuck().map(|pod| pod.admitted[resource]).sum();
-    // A tenant tries for all its missing Pods within the minute.
-    let missing = tenant.asked().saturating_sub(tenant.pods.len());
-    let next_pod = tenant.pods.last().map_or(declared(1), |newest| newest.admitted[resource]);
-    let refused_pod = if missing > 0 { next_pod } else { 0.0 };
-    let rolling_surge = if tenant.is_rolling() { declared(tenant.surge()) } else { 0.0 };
-    RequestTotals {
-        declared: Some(declared(tenant.pods.len())),
-        terminating: 0.0,
-        refused: declared(missing),
-        admitted: tenant.pods.iter().map(|pod| pod.admitted[resource]).sum(),
-        scheduled: tenant.running().map(|pod| pod.admitted[resource]).sum(),
-        stuck: stuck_requests,
-        stuck_for_room: stuck_requests,
-        mostly_stuck: stuck().count() > tenant.running().count().max(1),
-        smallest_refused_pod: refused_pod,
-        largest_refused_pod: refused_pod,
-        surge: declared(tenant.surge()) - rolling_surge,
-        rolling_surge,
-        surging: rolling_surge,
-        scheduled_surge: declared(tenant.running().count().min(tenant.replicas).div_ceil(4)),
+fn request_totals(cluster: &Cluster, tenant: usize, resource: Resource) -> RequestTotals {
+    let mut totals = RequestTotals::default();
+    let mut stuck_pods = 0;
+    let mut running_pods = 0;
+    for (deployment, workload) in cluster.workloads_of(tenant) {
+        let declared = |pods: usize| pods as f64 * workload.pod[resource];
+        let mut running = 0;
+        for pod in &deployment.pods {
+            totals.admitted += pod.admitted[resource];
+            if pod.node.is_some() {
+                running += 1;
+                totals.scheduled += pod.admitted[resource];
+            } else if is_stuck(pod, cluster.minute) {
+                stuck_pods += 1;
+                totals.stuck += pod.admitted[resource];
+            }
+        }
+        running_pods += running;
+        // A Deployment tries for all its missing Pods within the minute.
+        let missing = deployment.asked().saturating_sub(deployment.pods.len());
+        if missing > 0 {
+            let next_pod = deployment.pods.last().map_or(declared(1), |newest| newest.admitted[resource]);
+            let is_first = totals.refused == 0.0;
+            totals.smallest_refused_pod =
+                if is_first { next_pod } else { totals.smallest_refused_pod.min(next_pod) };
+            totals.largest_refused_pod = totals.largest_refused_pod.max(next_pod);
+            totals.refused += declared(missing);
+        }
+        *totals.declared.get_or_insert(0.0) += declared(deployment.pods.len());
+        let surge = declared(deployment.surge());
+        if deployment.is_rolling() {
+            totals.rolling_surge += surge;
+        } else {
+            totals.surge = totals.surge.max(surge);
+        }
+        let scheduled_surge = declared(running.min(deployment.replicas).div_ceil(4));
+        totals.scheduled_surge = totals.scheduled_surge.max(scheduled_surge);
     }
+    totals.stuck_for_room = totals.stuck;
+    totals.mostly_stuck = stuck_pods > running_pods.max(1);
+    totals.surging = totals.rolling_surge;
+    totals
 }
 
 /// Whether the scheduler would say of a stuck Pod that some node has too little of the resource.
 fn pods_lack_room(cluster: &Cluster, resource: Resource) -> bool {
     let nodes = cluster.nodes.iter().filter(|node| !node.down && !node.closed);
     let fullest = nodes.map(|node| node.requested[resource]).fold(0.0, f64::max);
-    let mut pods = cluster.tenants.iter().flat_map(|tenant| &tenant.pods);
+    let mut pods = cluster.deployments.iter().flat_map(|deployment| &deployment.pods);
     pods.any(|pod| {
         is_stuck(pod, cluster.minute) && fullest + pod.admitted[resource] > cluster.setup.node[resource]
     })
@@ -90,7 +106,7 @@ impl QuotaKeeper {
             for (at, state) in self.states.iter_mut().enumerate() {
                 let limits = QuotaLimits {
                     min: Some(self.terms.min[resource]),
-                    max: Some(cluster.setup.workloads[at].max[resource]),
+                    max: Some(cluster.max_quota(at)[resource]),
                     ..QuotaLimits::default()
                 };
                 let requests = request_totals(cluster, at, resource);

@@ -38,7 +38,13 @@ fn setup() -> ClusterSetup {
     let workload = |name: &str| {
         let demand = |slot| Demand { replicas: replicas(name, slot / 12), used: pair(0.4, 0.4 * GIB) };
         let slots = (0..DAY * 3 / 2).map(demand).collect();
-        Workload { name: name.into(), pod: pair(1.0, GIB), slots, max: pair(15.0, 40.0 * GIB) }
+        Workload {
+            namespace: name.into(),
+            pod: pair(1.0, GIB),
+            slots,
+            max: pair(15.0, 40.0 * GIB),
+            ..Workload::default()
+        }
     };
     ClusterSetup {
         nodes: 2,

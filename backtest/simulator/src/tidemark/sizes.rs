@@ -1,0 +1,112 @@
+//! What is learned of each simulated workload, and the requests that the webhook gives its new Pods.
+
+use std::ops::Range;
+
+use tidemark_features::{PerResource, Quantity, Slot};
+use tidemark_policy::grant::{Offer, grant};
+use tidemark_policy::node::{Load, load};
+use tidemark_policy::peaks::Peaks;
+use tidemark_policy::pod::{Container, PodResources, Stated};
+use tidemark_policy::ratio::Distress;
+use tidemark_policy::shrink::{self, OriginalRequests, ShrinkInputs};
+use tidemark_policy::sizing::{ContainerSample, WorkloadProfile, WorkloadSample, WorkloadSizing, is_job};
+use tidemark_policy::way::Way;
+
+use crate::cluster::Cluster;
+use crate::setup::ClusterSetup;
+
+/// The name of each Pod's one container, and of the one workload in each record's peaks.
+const APP: &str = "app";
+
+#[derive(Clone, Default)]
+struct WorkloadRecord {
+    /// The most that one Pod has used in the open slot.
+    most_used: Option<Load>,
+    /// The CPU pressure that its Pods have felt in the open slot, and over how many Pod-minutes.
+    waited: f64,
+    pod_minutes: f64,
+    /// The learned ratios of its namespace.
+    ratios: PerResource<f64>,
+    peaks: Peaks,
+    profile: WorkloadProfile,
+}
+
+pub(crate) struct SizeKeeper {
+    way: Way,
+    caps: PerResource<f64>,
+    records: Vec<WorkloadRecord>,
+}
+
+impl WorkloadRecord {
+    fn close_slot(&mut self, way: Way, is_job: bool, now: i64) {
+        let slot = Slot::containing(1000 * now);
+        let pressure = std::mem::take(&mut self.waited) / std::mem::take(&mut self.pod_minutes);
+        // With no running Pod, its usage is known to be none.
+        self.profile.known_until = slot;
+        let Some(used) = self.most_used.take() else { return };
+        if way == Way::ByNamespace {
+            return self.peaks.note(APP, APP, used, now);
+        }
+        let container =
+            ContainerSample { used: PerResource::from_fn(|r| Some(used[r])), ..Default::default() };
+        let begins_run = is_job && slot - self.profile.last_slot > 1;
+        let sample = WorkloadSample {
+            containers: vec![(APP.into(), container)],
+            run: begins_run.then_some(now),
+            distress: Distress { pressure: Some(pressure), ..Distress::default() },
+        };
+        self.profile.observe(slot, &sample);
+    }
+}
+
+impl SizeKeeper {
+    pub fn new(setup: &ClusterSetup, way: Way, caps: PerResource<f64>) -> Self {
+        Self { way, caps, records: vec![WorkloadRecord::default(); setup.workloads.len()] }
+    }
+
+    /// Takes in the minute's usage and kills. `saturation` is each node's.
+    pub fn observe(&mut self, cluster: &mut Cluster, saturation: &[f64]) {
+        let now = cluster.now();
+        let ends_slot = cluster.ends_slot();
+        for (at, (record, deployment)) in self.records.iter_mut().zip(&mut cluster.deployments).enumerate() {
+            record.most_used = deployment.most_used(record.most_used);
+            for node in deployment.pods.iter().filter_map(|pod| pod.node) {
+                record.waited += saturation[node];
+                record.pod_minutes += 1.0;
+            }
+            if std::mem::take(&mut deployment.lost_shrunk_pod) {
+                record.profile.hold_memory(now);
+            }
+            if ends_slot {
+                record.close_slot(self.way, is_job(&cluster.setup.workloads[at].name), now);
+            }
+        }
+    }
+
+    pub fn set_ratios(&mut self, workloads: Range<usize>, ratios: PerResource<f64>) {
+        for record in &mut self.records[workloads] {
+            record.ratios = ratios;
+        }
+    }
+
+    /// The requests of a new Pod of the workload at this position.
+    pub fn admit(&self, cluster: &Cluster, at: usize, cluster_pressure: f64) -> Load {
+        let record = &self.records[at];
+        let declared = cluster.setup.workloads[at].pod;
+        let mut container = Container { name: APP.into(), ..Container::default() };
+        container.resources.requests = Stated::from_fn(|r| Some(Quantity::covering(r, declared[r])));
+        let pod = PodResources { containers: vec![container], ..PodResources::default() };
+        let sizing =
+            WorkloadSizing { profile: Some(&record.profile), cluster_pressure, ..Default::default() };
+        let inputs = ShrinkInputs {
+            grants: PerResource::from_fn(|r| {
+                grant(r, &Offer::unpinned(self.way, record.ratios[r], self.caps[r]))
+            }),
+            peaks: record.peaks.of(APP),
+            sizing: (self.way == Way::ByWorkload).then_some(sizing),
+            now: cluster.now(),
+            ..ShrinkInputs::default()
+        };
+        load(shrink::plan(&pod, &OriginalRequests::default(), &inputs).pod.requests())
+    }
+}

@@ -1,0 +1,95 @@
+//! The advice as one row for each container, which is also its JSON.
+
+use serde::Serialize;
+use tidemark_features::{PerResource, Quantity, Resource};
+use tidemark_policy::exempt::Exemption;
+use tidemark_recommend::{ContainerAdvice, Recommendation, Workload};
+
+/// Amounts are cores or bytes, and are for one Pod unless they say otherwise.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceRow {
+    pub declared: Option<f64>,
+    pub mean: Option<f64>,
+    pub peak: Option<f64>,
+    pub advised: Option<f64>,
+    pub advised_limit: Option<f64>,
+    /// Over all the Pods.
+    pub waste: Option<f64>,
+    pub fit: Option<&'static str>,
+    pub exempt: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+pub struct ContainerRow<'a> {
+    pub namespace: &'a str,
+    pub workload: &'a str,
+    pub container: &'a str,
+    pub pods: u32,
+    #[serde(flatten)]
+    pub resources: PerResource<ResourceRow>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TargetRow<'a> {
+    pub namespace: &'a str,
+    pub workload: &'a str,
+    /// `HorizontalPodAutoscaler/web`.
+    pub autoscaler: String,
+    pub resource: Resource,
+    pub container: Option<&'a str>,
+    pub average_utilization: u32,
+    pub average_value: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rows<'a> {
+    /// The largest waste comes first.
+    pub containers: Vec<ContainerRow<'a>>,
+    pub hpa_targets: Vec<TargetRow<'a>>,
+}
+
+fn container_row<'a>(workload: &'a Workload, container: &'a ContainerAdvice) -> ContainerRow<'a> {
+    let resources = PerResource::from_fn(|resource| {
+        let own = &container.resources[resource];
+        ResourceRow {
+            declared: own.declared.map(Quantity::to_f64),
+            mean: own.usage.and_then(|usage| usage.mean),
+            peak: own.usage.map(|usage| usage.peak),
+            advised: own.advice.map(|advice| advice.request.to_f64()),
+            advised_limit: own.advice.and_then(|advice| advice.new_limit).map(Quantity::to_f64),
+            waste: own.advice.map(|_| own.waste),
+            fit: own.advice.map(|advice| advice.fit.code()),
+            exempt: workload.exemptions[resource].map(Exemption::code),
+        }
+    });
+    let Workload { namespace, name, pods, .. } = workload;
+    ContainerRow { namespace, workload: name, container: &container.name, pods: *pods, resources }
+}
+
+impl<'a> Rows<'a> {
+    pub fn of(all: &'a [Recommendation]) -> Self {
+        let mut containers = Vec::new();
+        let mut hpa_targets = Vec::new();
+        for Recommendation { workload, containers: advised, .. } in all {
+            containers.extend(advised.iter().map(|container| (workload, container)));
+            for autoscaler in &workload.autoscalers {
+                hpa_targets.extend(autoscaler.targets.iter().map(|target| TargetRow {
+                    namespace: &workload.namespace,
+                    workload: &workload.name,
+                    autoscaler: format!("{}/{}", autoscaler.object.kind, autoscaler.object.name),
+                    resource: target.resource,
+                    container: target.container.as_deref(),
+                    average_utilization: target.percent,
+                    average_value: target.average_value.map(|amount| amount.spell(target.resource)),
+                }));
+            }
+        }
+        containers.sort_by(|(_, a), (_, b)| b.weighted_waste().total_cmp(&a.weighted_waste()));
+        let containers =
+            containers.into_iter().map(|(workload, container)| container_row(workload, container));
+        Self { containers: containers.collect(), hpa_targets }
+    }
+}

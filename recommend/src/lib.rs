@@ -1,0 +1,17 @@
+//! What each container declares, uses and should request.
+//!
+//! The declared side is a list of [`Workload`]s, from manifests, a cluster or a history. The used side is
+//! a [`UsageByWorkload`]. [`recommend`] joins them, and [`patches`] turns the result into a change for Git.
+
+pub mod cluster;
+pub mod history;
+mod hpa;
+mod inventory;
+mod patches;
+mod recommendation;
+mod workload;
+
+pub use inventory::workloads_in;
+pub use patches::{Patches, patches};
+pub use recommendation::{ContainerAdvice, Recommendation, ResourceAdvice, recommend};
+pub use workload::{UsageByWorkload, UtilizationTarget, Workload};
