@@ -34,6 +34,8 @@ pub struct Write {
     pub resource: String,
     pub namespace: String,
     pub name: String,
+    /// The path and parameters, which name the field manager.
+    pub uri: String,
     pub code: u64,
     /// RFC 3339 with microseconds, so that it sorts as text.
     pub at: String,
@@ -200,6 +202,7 @@ impl ControlPlane {
                 resource: resource.trim_end_matches('/').to_owned(),
                 namespace: text("/objectRef/namespace"),
                 name: text("/objectRef/name"),
+                uri: text("/requestURI"),
                 code: entry["responseStatus"]["code"].as_u64().unwrap_or(0),
                 at: text("/requestReceivedTimestamp"),
             }

@@ -52,7 +52,11 @@ fn churn_and_check(cluster: &Cluster, serving: &Mutex<Vec<String>>, outsider: &s
 
 /// Each write is by the last to have renewed the Lease, and none is to a quota in Observe.
 fn check_writes(mut writes: Vec<Write>) -> usize {
-    writes.retain(|it| it.user == "replica" && it.code < 300);
+    // Any replica may leave a request or a verdict in a status, under a field manager of its own.
+    let is_a_message = |write: &Write| {
+        write.resource == "quotaforecasts/status" && write.uri.contains("fieldManager=tidemark-")
+    };
+    writes.retain(|it| it.user == "replica" && it.code < 300 && !is_a_message(it));
     writes.sort_by(|a, b| a.at.cmp(&b.at));
     assert!(writes.iter().any(|it| it.credential != writes[0].credential));
     let (mut holder, mut count) = (None, 0);

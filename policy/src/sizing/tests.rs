@@ -84,9 +84,12 @@ fn a_brief_burst_is_reserved_the_more_the_larger_it_is_beside_the_request() {
 }
 
 #[test]
-fn a_new_level_is_followed_within_an_hour_and_an_old_one_is_forgotten() {
+fn a_new_level_is_followed_within_hours_and_an_old_one_is_forgotten() {
     let mut profile = profile_of(2 * WEEK, |_| 0.5);
     extend(&mut profile, HOUR, |_| using(3.0));
+    let after_a_burst = cpu(&profile).0;
+    assert!((1.0..2.0).contains(&after_a_burst), "{after_a_burst}");
+    extend(&mut profile, 5 * HOUR, |_| using(3.0));
     assert!(cpu(&profile).0 > 2.5, "{:?}", cpu(&profile));
     extend(&mut profile, WEEK + DAY, |_| using(0.5));
     assert_eq!(cpu(&profile).0, 0.5);
