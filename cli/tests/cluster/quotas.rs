@@ -164,7 +164,7 @@ fn the_api_server_refuses_a_policy_that_makes_no_sense() {
         (json!({"mode": "Enforce", "quota": {}}), "Enforce needs quota.max"),
         (json!({"quota": {"min": {"cpu": "3"}, "max": {"cpu": 2}}}), "min.cpu is above max.cpu"),
         (json!({"quota": {"max": {"memory": "1GB"}}}), "spec.quota.max.memory"),
-        (json!({"oversell": {"memory": {"max": 1.4}}}), "spec.oversell.memory.max"),
+        (json!({"oversell": {"memory": {"max": 1.4}}}), "memory.max and memory.fixed must be"),
         (json!({"weight": -1}), "spec.weight"),
         (json!({"weight": 0}), "a weight must be above 0"),
         (json!({"perNamespace": {"shop": {"weight": 0}}}), "a weight must be above 0"),

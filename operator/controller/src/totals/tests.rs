@@ -49,7 +49,7 @@ fn retries_do_not_add_up_and_an_old_report_is_forgotten() {
     for retry in 0..30 {
         index.apply(&event(&retry.to_string(), "ReplicaSet", "requests.cpu"), NOW);
     }
-    assert_eq!([NOW, NOW + 1200].map(|now| count(&index, now).refused.cpu), [3.0, 0.0]);
+    assert_eq!([NOW, NOW + 1201].map(|now| count(&index, now).refused.cpu), [3.0, 0.0]);
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn a_refused_pod_counts_once_until_it_exists_or_is_given_up() {
     let status = json!({"namespaceUID": "shop", "refusedPods": {"task": pod}});
     let metadata = json!({"namespace": "shop", "name": "tidemark", "uid": "1"});
     index.apply(&object::<QuotaForecast>(json!({"metadata": metadata, "spec": {}, "status": status})), NOW);
-    assert_eq!([NOW, NOW + 1200].map(|now| count(&index, now).refused.cpu), [3.0, 0.0]);
+    assert_eq!([NOW, NOW + 1201].map(|now| count(&index, now).refused.cpu), [3.0, 0.0]);
 
     index.delete(&event("a", "Workflow", "requests.cpu"), NOW);
     index.apply(&object::<core::Pod>(json!({"metadata": {"namespace": "shop", "name": "task"}})), NOW);
