@@ -66,8 +66,8 @@ fn read(origin: &str, bytes: impl Read, options: &ReadOptions, builder: &mut Bui
 fn read_json(text: impl Read, options: &ReadOptions, builder: &mut Builder) -> Result<(), LineError> {
     let mut distinct = OneSeriesEach::default();
     let mut add = |series| distinct.add(&series, options.column.ok_or(NEEDS_COLUMN)?, builder);
-    for warning in json::read(text, &mut add)? {
-        builder.notes.remark(&warning);
+    if let Some(partial) = json::read(text, &mut add)? {
+        return Err(LineError::new(1, partial));
     }
     distinct.finish().map_err(|message| LineError::new(1, message))
 }

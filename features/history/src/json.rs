@@ -23,6 +23,11 @@ pub struct Series {
 }
 
 impl Series {
+    /// The value of a label that is set.
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.metric.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
     pub fn points(&self) -> impl Iterator<Item = &Point> {
         self.values.iter().flatten().chain(&self.value)
     }
@@ -80,10 +85,15 @@ impl Visitor<'_> for NumberVisitor {
 
 pub type Sink<'a> = dyn FnMut(Series) -> Result<(), String> + 'a;
 
-/// Reads one answer, or several back to back, and returns the warnings in them as remarks.
-pub fn read(text: impl Read, sink: &mut Sink<'_>) -> Result<Vec<String>, LineError> {
+/// The server's sign that an answer lacks some series. Their sum would pass for a fall in usage.
+#[derive(Debug, thiserror::Error)]
+#[error("the answer is partial ({0}), and would read as too little usage; ask again once all the stores are up")]
+pub struct Partial(String);
+
+/// Reads one answer, or several back to back.
+pub fn read(text: impl Read, sink: &mut Sink<'_>) -> Result<Option<Partial>, LineError> {
     let mut deserializer = serde_json::Deserializer::from_reader(text);
-    let mut answer = AnswerVisitor { sink, warnings: Vec::new(), has_result: false, refused: false };
+    let mut answer = AnswerVisitor { sink, partial: None, has_result: false, refused: false };
     loop {
         if let Err(error) = (&mut answer).deserialize(&mut deserializer) {
             return Err(located(error, answer.refused));
@@ -97,7 +107,7 @@ pub fn read(text: impl Read, sink: &mut Sink<'_>) -> Result<Vec<String>, LineErr
     if !answer.has_result {
         return Err(LineError::new(1, "the JSON has no data.result; save the answer of /api/v1/query_range"));
     }
-    Ok(answer.warnings)
+    Ok(answer.partial)
 }
 
 /// `refused` says that the error is one of ours, which has its fix in it already.
@@ -119,7 +129,7 @@ fn located(error: serde_json::Error, refused: bool) -> LineError {
 /// either reads the same.
 struct AnswerVisitor<'a, 'b> {
     sink: &'a mut Sink<'b>,
-    warnings: Vec<String>,
+    partial: Option<Partial>,
     has_result: bool,
     /// Whether reading was ended by [`Self::refuse`], and not by JSON of the wrong shape.
     refused: bool,
@@ -162,9 +172,16 @@ impl<'de> Visitor<'de> for &mut AnswerVisitor<'_, '_> {
                 }
                 "warnings" => {
                     let warnings = map.next_value::<Option<Vec<String>>>()?.unwrap_or_default();
-                    let shown =
-                        warnings.iter().map(|warning| printable(warning.as_bytes(), MAX_MESSAGE_CHARS));
-                    self.warnings.extend(shown.map(|warning| format!("Prometheus warned: {warning}")));
+                    // Remarks on the query itself begin so. Any other warning is of a store that failed.
+                    if let Some(warning) = warnings.iter().find(|it| !it.starts_with("PromQL ")) {
+                        let warning = printable(warning.as_bytes(), MAX_MESSAGE_CHARS);
+                        self.partial = Some(Partial(format!("the server warned: {warning}")));
+                    }
+                }
+                "isPartial" => {
+                    if map.next_value::<Option<bool>>()? == Some(true) {
+                        self.partial = Some(Partial("the server says isPartial".into()));
+                    }
                 }
                 _ => _ = map.next_value::<IgnoredAny>()?,
             }

@@ -12,8 +12,6 @@ pub const MAX_EXPANSION: u64 = 200;
 pub const FREE_EXPANSION_BYTES: u64 = 32 << 20;
 /// Values in one history. Each takes 24 bytes.
 pub const MAX_SAMPLES: usize = 100_000_000;
-/// Slots of one container of one workload, in one history from Prometheus. Each takes about 200 bytes.
-pub const MAX_CONTAINER_SLOTS: usize = 20_000_000;
 pub const MAX_NAMESPACES: usize = 20_000;
 pub const MAX_NAME_BYTES: usize = 253;
 /// Workloads, or where a history names containers, those.

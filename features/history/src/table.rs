@@ -134,15 +134,6 @@ impl Builder {
         Ok(())
     }
 
-    /// The time, namespace and signal of each sample so far.
-    pub(crate) fn sampled(&self) -> impl Iterator<Item = (i64, NamespaceId, Signal)> {
-        self.samples.iter().map(|sample| (sample.unix_millis, NamespaceId(sample.owner), sample.signal))
-    }
-
-    pub(crate) fn has_namespace(&self, name: &str) -> bool {
-        self.ids.contains_key(name)
-    }
-
     pub(crate) fn len(&self) -> usize {
         self.samples.len() + self.workloads.samples.len()
     }
@@ -158,7 +149,7 @@ impl Builder {
     }
 
     #[cold]
-    fn count_dropped(&mut self, why: Unusable) {
+    pub(crate) fn count_dropped(&mut self, why: Unusable) {
         let (count, topic) = match why {
             Unusable::NotFinite => (&mut self.dropped.not_finite, Topic::NotFinite),
             Unusable::Negative => (&mut self.dropped.negative, Topic::Negative),
@@ -171,15 +162,11 @@ impl Builder {
     /// Drops the samples whose time cannot be right. `wall_clock` is in Unix milliseconds.
     pub(crate) fn drop_strays(&mut self, wall_clock: i64) {
         let times = self.samples.iter().chain(&self.workloads.samples).map(|sample| sample.unix_millis);
-        let span = crate::strays::plausible_span(times, wall_clock);
-        self.drop_outside(span, Topic::Stray);
-    }
-
-    pub(crate) fn drop_outside(&mut self, unix_millis: std::ops::RangeInclusive<i64>, topic: Topic) {
+        let unix_millis = crate::strays::plausible_span(times, wall_clock);
         let Self { ids, samples, workloads, notes, .. } = self;
         let mut keeps = |sample: &Sample, namespace: u32| {
             if !unix_millis.contains(&sample.unix_millis) {
-                notes.count_at(topic, || {
+                notes.count_at(Topic::Stray, || {
                     let name = ids.iter().find(|(_, id)| id.0 == namespace).map_or("", |(name, _)| name);
                     format!("{} at {}", quoted(name), instant(sample.unix_millis))
                 });

@@ -29,6 +29,8 @@ const TIME_NAMES: [&str; 10] = [
     "ts",
 ];
 const NAMESPACE_NAMES: [&str; 2] = ["exportednamespace", "namespace"];
+/// In Grafana's export with a row for each series and time, one of these stands beside `Value`.
+const SERIES_NAMES: [&str; 5] = ["series", "metric", "seriesname", "field", "name"];
 const WORKLOAD_NAMES: [&str; 2] = ["workload", "workloadname"];
 const CONTAINER_NAMES: [&str; 2] = ["container", "containername"];
 
@@ -64,6 +66,8 @@ pub struct Layout {
     /// Where a row is one workload's, and where it is one container's of that workload.
     pub workload: Option<usize>,
     pub container: Option<usize>,
+    /// Whether the namespace's cell is a series' name, which may be written as `{namespace="shop"}`.
+    pub names_series: bool,
     pub columns: Vec<Column>,
     /// The number of cells up to the last that is read.
     pub needed: usize,
@@ -74,6 +78,11 @@ pub struct Layout {
 fn position(names: &[String], wanted: &[&str]) -> Option<usize> {
     let names: Vec<String> = names.iter().map(|name| folded(name)).collect();
     wanted.iter().find_map(|wanted| names.iter().position(|name| name == wanted))
+}
+
+/// Grafana's name for a query's values: `Value`, or `Value #A`.
+fn is_value(name: &str) -> bool {
+    folded(name.split_once('#').map_or(name, |(before, _)| before)) == "value"
 }
 
 impl Header {
@@ -100,7 +109,10 @@ impl Header {
 
     pub fn layout(&self, column: Option<Signal>, builder: &mut Builder) -> Result<Layout, String> {
         let date = position(&self.names, &["date"]).filter(|_| folded(&self.names[self.time]) == "time");
-        let namespace = position(&self.names, &NAMESPACE_NAMES);
+        let named = position(&self.names, &NAMESPACE_NAMES);
+        let has_value = self.names.iter().any(|name| is_value(name));
+        let series = position(&self.names, &SERIES_NAMES).filter(|_| named.is_none() && has_value);
+        let namespace = named.or(series);
         let workload = namespace.and(position(&self.names, &WORKLOAD_NAMES));
         let container = workload.and(position(&self.names, &CONTAINER_NAMES));
         let keys = [Some(self.time), date, namespace, workload, container];
@@ -118,6 +130,7 @@ impl Header {
             date,
             workload,
             container,
+            names_series: series.is_some(),
             columns,
             needed,
             named: self.names.len(),
@@ -154,7 +167,7 @@ fn long<'a>(
     let mut columns: Vec<Column> = Vec::new();
     let mut ignored = Vec::new();
     for (index, name) in names {
-        let given = value.filter(|_| folded(name) == "value").map(|signal| (signal, Scale::ONE));
+        let given = value.filter(|_| is_value(name)).map(|signal| (signal, Scale::ONE));
         match measure(name)?.or(given) {
             Some((signal, _)) if columns.iter().any(|column| column.signal == signal) => {
                 return Err(format!("two columns hold {}; remove one", signal.name()));
@@ -170,7 +183,7 @@ fn long<'a>(
         }
     }
     if columns.is_empty() {
-        if ignored.iter().any(|(_, name)| folded(name) == "value") {
+        if ignored.iter().any(|(_, name)| is_value(name)) {
             return Err(NEEDS_COLUMN.into());
         }
         return Err(
@@ -197,6 +210,12 @@ fn wide<'a>(
     // `pods` and `cpu-usage` could be namespaces; `cpu_usage` and `CPU Usage` could not.
     if names.clone().any(|(_, name)| name.contains(['_', ' ']) && matches!(measure(name), Ok(Some(_)))) {
         return Err("no column is named namespace; add one, or rename the one that holds it".into());
+    }
+    if let Some((_, name)) = names.clone().find(|(_, name)| is_value(name)) {
+        return Err(format!(
+            "no column says whose the values in {} are; name that column namespace, or add one",
+            quoted(name)
+        ));
     }
     let signal = signal.ok_or_else(|| format!("there is no namespace column, and {NEEDS_COLUMN}"))?;
     let mut seen = HashSet::new();

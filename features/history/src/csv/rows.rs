@@ -12,6 +12,7 @@ use super::{number, time};
 use crate::error::LineError;
 use crate::notes::{Topic, quoted};
 use crate::options::ReadOptions;
+use crate::series::{OneSeriesEach, labels_in};
 use crate::table::{Builder, Owner};
 
 /// A sample whose time or value depends on a convention that the file has yet to show.
@@ -35,6 +36,7 @@ pub struct Rows {
     local_times: bool,
     /// Some number had four digits in a row, so the file does not group thousands.
     ungrouped: bool,
+    distinct: OneSeriesEach,
 }
 
 impl Rows {
@@ -50,6 +52,7 @@ impl Rows {
             last_text: Vec::new(),
             local_times: false,
             ungrouped: false,
+            distinct: OneSeriesEach::default(),
         }
     }
 
@@ -96,7 +99,8 @@ impl Rows {
                 (ColumnOwner::Fixed(id), _) => Owner::Namespace(id),
                 (_, Some(owner)) => owner,
                 (ColumnOwner::Cell(index), None) => {
-                    *of_row.insert(owner_of_row(layout, index, cells, builder)?)
+                    let Some(owner) = owner_of_row(layout, index, cells, &mut self.distinct, builder)? else { break };
+                    *of_row.insert(owner)
                 }
             };
             let mut value = self.decimals.resolve(number::parse(cell, column.signal)?, line, cell)?;
@@ -128,6 +132,7 @@ impl Rows {
                 _ => None,
             };
         }
+        self.distinct.finish().map_err(|message| LineError::new(1, message))?;
         let order = self.dates.verdict()?;
         let mark = self.decimals.verdict()?;
         for AmbiguousSample { line, unix_millis, value, owner, signal } in self.waiting {
@@ -142,21 +147,27 @@ impl Rows {
     }
 }
 
-/// What a row speaks of. `namespace` is the position of the cell that names its namespace.
+/// What a row speaks of, unless it is a series of no namespace. `namespace` is the position of the cell that
+/// names its namespace.
 fn owner_of_row(
     layout: &Layout,
     namespace: usize,
     cells: &Cells,
+    distinct: &mut OneSeriesEach,
     builder: &mut Builder,
-) -> Result<Owner, String> {
+) -> Result<Option<Owner>, String> {
     let text = |index| String::from_utf8_lossy(cells.get(index));
-    let namespace = builder.checked_namespace(&text(namespace))?;
-    let Some(workload) = layout.workload.map(text) else { return Ok(Owner::Namespace(namespace)) };
+    let name = text(namespace);
+    if layout.names_series && let Some(labels) = labels_in(&name) {
+        return Ok(distinct.namespace(&labels, builder)?.map(Owner::Namespace));
+    }
+    let namespace = builder.checked_namespace(&name)?;
+    let Some(workload) = layout.workload.map(text) else { return Ok(Some(Owner::Namespace(namespace))) };
     if workload.is_empty() {
         builder.notes.count(Topic::UnnamedWorkload);
     }
     let container = layout.container.map(text).unwrap_or_default();
-    builder.workload(namespace, &workload, &container).map(Owner::Workload)
+    Ok(Some(Owner::Workload(builder.workload(namespace, &workload, &container)?)))
 }
 
 /// A wide file's header cannot tell remarks from a namespace, so the column's first cell does.

@@ -1,14 +1,17 @@
 //! One request to the HTTP API, within limits of time and size.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use reqwest::header::{HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::redirect::Policy;
 use reqwest::{Body, Certificate, StatusCode, Url};
 use tidemark_plumbing::body::{BodyError, read_capped};
 
-use super::config::Config;
+use super::config::{Config, Credentials};
+use super::pager::Instants;
 use crate::error::Error;
 use crate::json::{self, Series};
 use crate::limits::{MAX_RESPONSE_BYTES, REQUEST_TIMEOUT};
@@ -17,34 +20,47 @@ use crate::notes::printable;
 const MAX_REDIRECTS: usize = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct QueryAnswer {
-    pub series: Vec<Series>,
-    pub warnings: Vec<String>,
+/// Thanos and VictoriaMetrics would answer without the stores that are down, and the latter would move a
+/// range to suit its cache. Other servers ignore these.
+const EXACT_ANSWERS: [(&str, &str); 3] =
+    [("partial_response", "false"), ("deny_partial_response", "1"), ("nocache", "1")];
+
+/// What may make a failed query succeed. Servers say "too large" with many codes and in many words, so
+/// whatever lasts leads to a smaller page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    None,
+    AskForLess,
+    AskForLessThenWait,
+    WaitThenAskForLess,
+    /// The server may have said for how long.
+    Wait(Option<Duration>),
 }
 
 pub struct QueryError {
     pub message: String,
-    /// Whether a shorter range may succeed.
-    pub too_much: bool,
+    pub remedy: Remedy,
 }
 
 impl From<String> for QueryError {
     fn from(message: String) -> Self {
-        Self { message, too_much: false }
+        Self { message, remedy: Remedy::None }
     }
 }
 
-fn no_answer(error: &(dyn std::error::Error + 'static)) -> QueryError {
+fn no_answer(error: &(dyn std::error::Error + 'static), remedy: Remedy) -> QueryError {
     let causes = std::iter::successors(error.source(), |error| error.source());
     let cause = causes.last().map_or_else(|| "the request failed".into(), ToString::to_string);
-    format!("no answer ({cause}); check the address, and that Prometheus is up").into()
+    QueryError { message: format!("no answer ({cause}); check the address, and that Prometheus is up"), remedy }
 }
 
 #[derive(Clone)]
 pub struct Http {
     client: reqwest::Client,
     base: Url,
-    token_file: Option<PathBuf>,
+    credentials: Option<Credentials>,
+    /// Until the server has answered once, an address that cannot be reached is taken for a wrong one.
+    has_answered: Arc<AtomicBool>,
     /// The address without its password or parameters, for messages.
     pub origin: String,
 }
@@ -87,31 +103,62 @@ impl Http {
             client = roots.into_iter().fold(client, reqwest::ClientBuilder::add_root_certificate);
         }
         let client = client.build().map_err(|e| Error::new(&origin, format!("cannot set up TLS: {e:?}")))?;
-        Ok(Self { client, base, token_file: config.bearer_token_file.clone(), origin })
+        Ok(Self { client, base, credentials: config.credentials.clone(), has_answered: Arc::default(), origin })
     }
 
-    pub async fn get(&self, endpoint: &str, parameters: &[(&str, &str)]) -> Result<QueryAnswer, QueryError> {
+    /// One value for each series, at a time in Unix seconds, or else at the server's present.
+    pub async fn query(&self, query: &str, time: Option<i64>) -> Result<Vec<Series>, QueryError> {
+        match time {
+            Some(time) => self.get("query", &[("query", query), ("time", &time.to_string())]).await,
+            None => self.get("query", &[("query", query)]).await,
+        }
+    }
+
+    pub async fn query_range(&self, query: &str, instants: Instants) -> Result<Vec<Series>, QueryError> {
+        let start = instants.first.to_string();
+        let end = instants.at(instants.count - 1).to_string();
+        let step = instants.step.to_string();
+        self.get("query_range", &[("query", query), ("start", &start), ("end", &end), ("step", &step)]).await
+    }
+
+    async fn get(&self, endpoint: &str, parameters: &[(&str, &str)]) -> Result<Vec<Series>, QueryError> {
         let mut url = self.base.clone();
         url.set_path(&format!("{}/api/v1/{endpoint}", self.base.path().trim_end_matches('/')));
-        let mut request = self.client.get(url).query(parameters);
-        if let Some(path) = self.token_file.clone() {
-            request = request.header(AUTHORIZATION, blocking(move || bearer(path)).await??);
-        }
-        let response = request.send().await.map_err(|error| no_answer(&error))?;
+        let request = self.client.get(url).query(parameters).query(&EXACT_ANSWERS);
+        let request = match self.credentials.clone() {
+            Some(Credentials::Token { file }) => request.bearer_auth(secret_in(file, "token").await?),
+            Some(Credentials::Basic { user, password_file }) => {
+                request.basic_auth(user, Some(secret_in(password_file, "password").await?))
+            }
+            None => request,
+        };
+        let response = request.send().await.map_err(|error| no_answer(&error, self.remedy_for(&error)))?;
+        self.has_answered.store(true, Ordering::Relaxed);
         let status = response.status();
+        let retry_after = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
         let body = match read_capped(Body::from(response), MAX_RESPONSE_BYTES).await {
             Ok(body) => body,
             Err(BodyError::TooLarge) => {
                 let message =
                     format!("the answer is over {} MiB; ask for fewer series", MAX_RESPONSE_BYTES >> 20);
-                return Err(QueryError { message, too_much: true });
+                return Err(QueryError { message, remedy: Remedy::AskForLess });
             }
-            Err(error) => return Err(no_answer(&error)),
+            Err(error) => return Err(no_answer(&error, Remedy::WaitThenAskForLess)),
         };
         if !status.is_success() {
-            return Err(refusal(status, &body));
+            return Err(refusal(status, retry_after.map(Duration::from_secs), &body));
         }
-        Ok(blocking(move || parse(&body)).await??)
+        blocking(move || parse(&body)).await?
+    }
+
+    fn remedy_for(&self, error: &reqwest::Error) -> Remedy {
+        if !self.has_answered.load(Ordering::Relaxed) && (error.is_connect() || error.is_timeout()) {
+            Remedy::None
+        } else if error.is_connect() {
+            Remedy::Wait(None)
+        } else {
+            Remedy::WaitThenAskForLess
+        }
     }
 }
 
@@ -120,47 +167,51 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())
 }
 
-/// The token is read for each request, because Kubernetes rotates projected tokens.
-fn bearer(path: PathBuf) -> Result<HeaderValue, String> {
-    let name = path.display();
-    let token = std::fs::read_to_string(&path)
-        .map_err(|error| format!("cannot read the token in {name}: {error}"))?;
-    let header =
-        HeaderValue::from_str(&format!("Bearer {}", token.trim())).ok().filter(|_| !token.trim().is_empty());
-    let mut header = header.ok_or_else(|| format!("{name} must hold the token alone, on one line"))?;
-    header.set_sensitive(true);
-    Ok(header)
+/// A secret is read for each request, because Kubernetes rotates those that it mounts.
+async fn secret_in(path: PathBuf, what: &str) -> Result<String, String> {
+    let name = path.display().to_string();
+    let text = blocking(move || std::fs::read_to_string(path)).await?;
+    let text = text.map_err(|error| format!("cannot read the {what} in {name}: {error}"))?;
+    let secret = text.trim_start_matches('\u{feff}').trim();
+    if secret.is_empty() || secret.contains(char::is_control) {
+        return Err(format!("{name} must hold the {what} alone, on one line"));
+    }
+    Ok(secret.to_owned())
 }
 
-fn parse(body: &[u8]) -> Result<QueryAnswer, String> {
+fn parse(body: &[u8]) -> Result<Vec<Series>, QueryError> {
+    if body.trim_ascii_start().first().is_some_and(|first| *first != b'{') {
+        let message = "the answer is not JSON; check that the address is Prometheus's, and not a login page";
+        return Err(message.to_owned().into());
+    }
     let mut series = Vec::new();
-    let warnings = json::read(body, &mut |one| {
+    let read = json::read(body, &mut |one| {
         series.push(one);
         Ok(())
     });
-    let warnings = warnings.map_err(|error| match body.trim_ascii_start().first() {
-        Some(b'{') => error.message,
-        _ => "the answer is not JSON; check that the address is Prometheus's, and not a login page".into(),
-    })?;
-    Ok(QueryAnswer { series, warnings })
+    match read {
+        Ok(None) => Ok(series),
+        Ok(Some(partial)) => Err(QueryError { message: partial.to_string(), remedy: Remedy::Wait(None) }),
+        // A proxy may have cut the answer short.
+        Err(error) => Err(QueryError { message: error.message, remedy: Remedy::WaitThenAskForLess }),
+    }
 }
 
-fn refusal(status: StatusCode, body: &[u8]) -> QueryError {
+fn refusal(status: StatusCode, retry_after: Option<Duration>, body: &[u8]) -> QueryError {
     #[derive(serde::Deserialize)]
     struct Refusal {
         error: String,
     }
     let reason = serde_json::from_slice::<Refusal>(body).ok();
     let reason = printable(reason.as_ref().map_or(body.trim_ascii(), |reason| reason.error.as_bytes()), 300);
-    let fix = match status.as_u16() {
-        300..400 => "redirects are followed only within one host, so give the final address",
-        401 | 403 => "check the bearer token and the tenant",
-        404 => "give the address up to, and without, /api/v1",
-        400 | 422 => "check the query, or use a recording rule",
-        _ => "try again later",
+    let (fix, remedy) = match status.as_u16() {
+        300..400 => ("redirects are followed only within one host, so give the final address", Remedy::None),
+        401 | 403 => ("check the bearer token or the password, and the tenant", Remedy::None),
+        404 | 405 => ("give the address up to, and without, /api/v1", Remedy::None),
+        422 => ("check the query, or use a recording rule", Remedy::AskForLessThenWait),
+        408 | 429 | 500.. if retry_after.is_some() => ("try again later", Remedy::Wait(retry_after)),
+        408 | 429 | 500.. => ("try again later", Remedy::WaitThenAskForLess),
+        _ => ("check the query, or use a recording rule", Remedy::AskForLess),
     };
-    QueryError {
-        message: format!("the server answered {status} ({reason}); {fix}"),
-        too_much: matches!(status.as_u16(), 422 | 503 | 504),
-    }
+    QueryError { message: format!("the server answered {status} ({reason}); {fix}"), remedy }
 }

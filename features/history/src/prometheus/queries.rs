@@ -1,104 +1,209 @@
-//! The PromQL for each signal. No outside text is ever placed in it.
+//! The PromQL for each signal.
 
 use std::collections::BTreeMap;
 
-use tidemark_features::{Resource, Signal};
+use tidemark_features::{Resource, SLOT_SECONDS, Signal};
 
-/// An empty `container` is the Pod's total, and `POD` its sandbox.
-pub const CONTAINERS: &str = r#"{container!="",container!="POD",namespace!="",pod!=""}"#;
-
-/// A series for each container. Restarts and double scrapes repeat series, hence `max`.
-pub fn container_usage(resource: Resource) -> String {
-    let each = |series: String| format!("max by (namespace, pod, container) ({series})");
-    let rate = |window| each(format!("rate(container_cpu_usage_seconds_total{CONTAINERS}[{window}])"));
-    match resource {
-        // One minute holds two samples only when scrapes are 30 s apart or less.
-        Resource::Cpu => format!("{} or {}", rate("1m"), rate("3m")),
-        Resource::Memory => each(format!("container_memory_working_set_bytes{CONTAINERS}")),
-    }
-}
-
-/// Gives a total its `namespace` back, where a scrape had renamed the label.
-fn renamed(series: &str) -> String {
-    let total = format!("sum by (exported_namespace) ({series})");
-    format!(r#"sum by (namespace) (label_replace({total}, "namespace", "$1", "exported_namespace", "(.+)"))"#)
-}
-
-/// Tidemark's own metric comes first: once Pods are shrunk, kube-state-metrics sees admitted
-/// requests, not declared ones. Replicas of either repeat each series, hence `max`.
-fn declared_requests(resource: Resource) -> String {
-    let name = ["cpu", "memory"][resource as usize];
-    let ours = |namespace: &str, matcher: &str| {
-        format!(
-            r#"max by ({namespace}, workload) (tidemark_declared_requests{{resource="{name}",{matcher}}})"#
-        )
-    };
-    let of_pods = |pod: &str, matcher: &str| {
-        let requests = format!(r#"kube_pod_container_resource_requests{{resource="{name}",{matcher}}}"#);
-        let finished = r#"kube_pod_status_phase{phase=~"Succeeded|Failed"} == 1"#;
-        format!("max by ({pod}, container) ({requests}) unless on ({pod}) ({finished})")
-    };
-    let plain = r#"exported_namespace="""#;
-    let exported = r#"exported_namespace!="""#;
-    [
-        renamed(&ours("exported_namespace", exported)),
-        format!("sum by (namespace) ({})", ours("namespace", plain)),
-        format!("sum by (namespace) ({})", of_pods("namespace, pod", plain)),
-        renamed(&of_pods("exported_namespace, exported_pod", r#"exported_pod!="""#)),
-        renamed(&of_pods("exported_namespace, pod", r#"exported_namespace!="",exported_pod="""#)),
-    ]
-    .join(" or ")
-}
-
-/// A series for each namespace that kube-state-metrics knows, while it knows of no unfinished Pod there.
-pub fn empty_namespaces() -> String {
-    let by_namespace = |metric: &str, phases: &str| {
-        let series = |matcher| format!(r#"{metric}{{phase=~"{phases}",exported_namespace{matcher}""}} == 1"#);
-        format!("sum by (namespace) ({}) or {}", series("="), renamed(&series("!=")))
-    };
-    let existing = by_namespace("kube_namespace_status_phase", "Active");
-    let with_pods = by_namespace("kube_pod_status_phase", "Pending|Running|Unknown");
-    format!("({existing}) unless on (namespace) ({with_pods})")
-}
+use super::promql::{CPU_SECONDS, PLACE_LABELS, REQUESTS, WORKING_SET, highest_by, just_under, series, window};
+use super::selector::Selector;
+use super::survey::Survey;
 
 const THROTTLED_PERIODS: &str = "container_cpu_cfs_throttled_periods_total";
 const ALL_PERIODS: &str = "container_cpu_cfs_periods_total";
 
-fn container_rate(metric: &str) -> String {
-    format!("max by (namespace, pod, container) (rate({metric}{CONTAINERS}[3m]))")
+const POD_LABELS: [&str; 2] = ["namespace", "pod"];
+const MINUTE: f64 = 60.0;
+/// cAdvisor stamps a sample itself, up to this many seconds before it is scraped.
+const STAMP_SECONDS: f64 = 30.0;
+/// The newest samples may take this long to reach a store that they are sent to.
+const DELIVERY_SECONDS: f64 = 90.0;
+/// Throttling and pressure are means over at least this long.
+const DISTRESS_SECONDS: f64 = 180.0;
+/// Scrapes that are further apart than this hold no finer detail than a slot.
+const COARSE_SECONDS: f64 = 200.0;
+
+/// The queries that suit one store.
+#[derive(Clone, Debug)]
+pub struct Queries {
+    pub selector: Selector,
+    survey: Survey,
+    is_of_present: bool,
 }
 
-fn throttled_share() -> String {
-    let periods = |metric| format!("sum by (namespace) ({})", container_rate(metric));
-    format!("{} / ({} > 0)", periods(THROTTLED_PERIODS), periods(ALL_PERIODS))
-}
-
-/// The share of CPU periods that were throttled, for each container where any were.
-pub fn container_throttled() -> String {
-    format!("({} > 0) / {}", container_rate(THROTTLED_PERIODS), container_rate(ALL_PERIODS))
-}
-
-/// The signs that a container is short of CPU. Only a kubelet with pressure stall information has the second.
-/// Calm containers are left out, which keeps the answers small.
-pub fn container_distress() -> [(Signal, String); 2] {
-    [
-        (Signal::CpuThrottled, container_throttled()),
-        (
-            Signal::CpuPressure,
-            format!("{} > 0.01", container_rate("container_pressure_cpu_waiting_seconds_total")),
-        ),
-    ]
-}
-
-/// A query for each signal, giving a series for each namespace. An empty override turns one off.
-pub fn with_overrides(overrides: &BTreeMap<Signal, String>) -> BTreeMap<Signal, String> {
-    let mut queries = BTreeMap::from([(Signal::CpuThrottled, throttled_share())]);
-    for resource in Resource::ALL {
-        queries
-            .insert(Signal::usage(resource), format!("sum by (namespace) ({})", container_usage(resource)));
-        queries.insert(Signal::requests(resource), declared_requests(resource));
+impl Queries {
+    pub fn of_history(selector: &Selector, survey: Survey) -> Self {
+        Self { selector: selector.clone(), survey, is_of_present: false }
     }
-    queries.extend(overrides.clone());
-    queries.retain(|_, query| !query.trim().is_empty());
-    queries
+
+    /// An ended Pod lingers a little in these. Their caller knows which Pods are running.
+    pub fn of_present(selector: &Selector, survey: Survey) -> Self {
+        Self { selector: selector.clone(), survey, is_of_present: true }
+    }
+
+    /// Seconds between two points of a history.
+    pub fn step(&self) -> i64 {
+        if self.survey.usual_interval > COARSE_SECONDS { SLOT_SECONDS } else { MINUTE as i64 }
+    }
+
+    /// A container whose newest sample is older than this many seconds has ended.
+    pub fn lifetime(&self) -> f64 {
+        let delay = if self.is_of_present { DELIVERY_SECONDS } else { 0.0 };
+        (self.survey.slowest_interval + STAMP_SECONDS).max(self.step() as f64) + delay
+    }
+
+    /// The same for kube-state-metrics, whose samples have the time of the scrape.
+    fn state_lifetime(&self) -> f64 {
+        1.1 * self.survey.state_metrics_interval + 10.0
+    }
+
+    /// One value for each container, which `expression` makes of its series of a metric of cAdvisor.
+    pub fn each_container(&self, metric: &str, expression: impl Fn(&str) -> String) -> String {
+        let renamed = &self.survey.renamed_in_cadvisor;
+        let each = highest_by(&PLACE_LABELS, renamed, |matchers, container| {
+            // An empty `container` is the Pod's total, and `POD` its sandbox.
+            let matchers = format!(r#"{matchers}{container}!="",{container}!="POD",namespace!="",pod!="""#);
+            expression(&series(metric, &self.selector, &matchers))
+        });
+        if !renamed.contains(&"container") {
+            return each;
+        }
+        // The node's own cgroups have no labels to rename, and would pass for the container that was scraped.
+        let scraped = series(WORKING_SET, &self.selector, r#"exported_container!="""#);
+        format!("({each} unless on (namespace, pod, container) last_over_time({scraped}[15m]))")
+    }
+
+    /// The newest value of a metric of kube-state-metrics, for each Pod or container.
+    fn state(&self, labels: &[&str], metric: &str, matchers: &str, offset: &str) -> String {
+        highest_by(labels, &self.survey.renamed_in_state_metrics, |own, _| {
+            let series = series(metric, &self.selector, format!("{own}{matchers}").trim_end_matches(','));
+            format!("last_over_time({series}{}{offset})", window(self.state_lifetime()))
+        })
+    }
+
+    fn pods_in(&self, phases: &str) -> String {
+        format!("({} == 1)", self.state(&POD_LABELS, "kube_pod_status_phase", &format!(r#"phase=~"{phases}""#), ""))
+    }
+
+    /// The speed between each container's last two samples. Unlike `rate`, that is right at any interval.
+    fn cpu_now(&self) -> String {
+        let two_samples = window(self.survey.slowest_interval + self.lifetime());
+        // VictoriaMetrics would reach back past the window for the first of the two.
+        self.each_container(CPU_SECONDS, |counter| {
+            format!("irate({counter}{two_samples}) and count_over_time({counter}{two_samples}) > 1")
+        })
+    }
+
+    /// Where there are several scrapes in a minute, the last two do not tell of all of it.
+    fn mean_of_minute(&self, now: String) -> String {
+        let step = match self.survey.usual_interval {
+            45.0.. => return now,
+            22.5.. => 30,
+            _ => 15,
+        };
+        format!("avg_over_time(({now})[{}:{step}s])", just_under(MINUTE))
+    }
+
+    pub fn container_usage(&self, resource: Resource) -> String {
+        match resource {
+            Resource::Cpu => self.mean_of_minute(self.cpu_now()),
+            Resource::Memory => {
+                let pick = if self.is_of_present { "last_over_time" } else { "max_over_time" };
+                self.each_container(WORKING_SET, |gauge| format!("{pick}({gauge}{})", window(self.lifetime())))
+            }
+        }
+    }
+
+    fn namespace_usage(&self, resource: Resource) -> String {
+        match resource {
+            Resource::Cpu => self.mean_of_minute(format!("sum by (namespace) ({})", self.cpu_now())),
+            Resource::Memory => format!("sum by (namespace) ({})", self.container_usage(resource)),
+        }
+    }
+
+    /// The requests of each container that runs for as long as its Pod. A native sidecar is listed with the
+    /// init containers, and with an older kube-state-metrics shows only by running on.
+    fn container_requests(&self, resource: Resource) -> String {
+        let of = |metric, matchers: &str| self.state(&PLACE_LABELS, metric, matchers, "");
+        let matcher = format!(r#"resource="{}""#, resource.name());
+        format!(
+            "({} or ({} and ({} or {} == 1)))",
+            of(REQUESTS, &matcher),
+            of("kube_pod_init_container_resource_requests", &matcher),
+            of("kube_pod_init_container_info", r#"restart_policy="Always""#),
+            of("kube_pod_init_container_status_running", ""),
+        )
+    }
+
+    /// Tidemark's own metric comes first: once Pods are shrunk, kube-state-metrics sees admitted requests,
+    /// not declared ones.
+    fn declared_requests(&self, resource: Resource) -> String {
+        let ours = highest_by(&["namespace", "workload"], &["namespace"], |own, _| {
+            let matchers = format!(r#"{own}resource="{}""#, resource.name());
+            series("tidemark_declared_requests", &self.selector, &matchers)
+        });
+        let requests = self.container_requests(resource);
+        let finished = self.pods_in("Succeeded|Failed");
+        format!("sum by (namespace) ({ours}) or sum by (namespace) ({requests} unless on (namespace, pod) {finished})")
+    }
+
+    /// Each namespace's requests of the containers that should have a usage series by now, and have none.
+    pub fn unmeasured_requests(&self, resource: Resource) -> String {
+        // The two sources learn of a start or an end at different times.
+        let patience = self.lifetime() + self.state_lifetime() + MINUTE;
+        let metric = [CPU_SECONDS, WORKING_SET][resource as usize];
+        let measured = self.each_container(metric, |it| format!("count_over_time({it}{})", window(patience)));
+        let matcher = format!(r#"resource="{}""#, resource.name());
+        let old_enough = self.state(&POD_LABELS, REQUESTS, &matcher, &format!(" offset {patience:.0}s"));
+        format!(
+            "sum by (namespace) (({} unless {measured} unless on (namespace, pod) {}) and on (namespace, pod) {old_enough})",
+            self.container_requests(resource),
+            self.pods_in("Pending|Succeeded|Failed"),
+        )
+    }
+
+    /// A series for each namespace that kube-state-metrics knows, while it knows of no unfinished Pod there.
+    pub fn empty_namespaces(&self) -> String {
+        let by_namespace = |metric: &str, phases: &str| {
+            highest_by(&["namespace"], &["namespace"], |own, _| {
+                let series = series(metric, &self.selector, &format!(r#"{own}phase=~"{phases}""#));
+                format!("last_over_time({series}{}) == 1", window(self.state_lifetime()))
+            })
+        };
+        let existing = by_namespace("kube_namespace_status_phase", "Active");
+        format!("{existing} unless {}", by_namespace("kube_pod_status_phase", "Pending|Running|Unknown"))
+    }
+
+    fn container_rate(&self, metric: &str) -> String {
+        let range = window((self.survey.slowest_interval + self.lifetime()).max(DISTRESS_SECONDS));
+        self.each_container(metric, |counter| format!("rate({counter}{range})"))
+    }
+
+    fn throttled_share(&self) -> String {
+        let periods = |metric| format!("sum by (namespace) ({})", self.container_rate(metric));
+        format!("{} / ({} > 0)", periods(THROTTLED_PERIODS), periods(ALL_PERIODS))
+    }
+
+    /// The share of CPU periods that were throttled, for each container where any were.
+    pub fn container_throttled(&self) -> String {
+        format!("({} > 0) / {}", self.container_rate(THROTTLED_PERIODS), self.container_rate(ALL_PERIODS))
+    }
+
+    /// The signs that a container is short of CPU. Only a kubelet with pressure stall information has the
+    /// second. Calm containers are left out, which keeps the answers small.
+    pub fn container_distress(&self) -> [(Signal, String); 2] {
+        let waiting = self.container_rate("container_pressure_cpu_waiting_seconds_total");
+        [(Signal::CpuThrottled, self.container_throttled()), (Signal::CpuPressure, format!("{waiting} > 0.01"))]
+    }
+
+    /// A query for each signal, giving a series for each namespace. An empty override turns one off.
+    pub fn with_overrides(&self, overrides: &BTreeMap<Signal, String>) -> BTreeMap<Signal, String> {
+        let mut queries = BTreeMap::from([(Signal::CpuThrottled, self.throttled_share())]);
+        for resource in Resource::ALL {
+            queries.insert(Signal::usage(resource), self.namespace_usage(resource));
+            queries.insert(Signal::requests(resource), self.declared_requests(resource));
+        }
+        queries.extend(overrides.clone());
+        queries.retain(|_, query| !query.trim().is_empty());
+        queries
+    }
 }

@@ -18,12 +18,13 @@ pub use self::history::{
 };
 pub use self::owners::scheduled_time;
 use self::page::{Answers, RunNumbers};
+use self::queries::PageQueries;
 use super::Client;
-use super::http::{QueryError, blocking};
-use super::queries::container_throttled;
+use super::http::{Http, QueryError, blocking};
+use super::pager::{Instants, Pager};
+use super::queries::Queries;
 use crate::error::Error;
 use crate::json::Series;
-use crate::limits::MAX_CONTAINER_SLOTS;
 
 /// A slot is asked for this many seconds after its start. The five minutes before that instant then hold
 /// the slot's five whole minutes, whether or not the server includes the start of a range.
@@ -32,80 +33,57 @@ const FIRST_PAGE_SLOTS: i64 = HOUR;
 /// A Pod's spec is read once for each page, so this is also how late a change in place may be seen.
 const LONGEST_PAGE_SLOTS: i64 = 6 * HOUR;
 /// A page grows only while it has fewer values of CPU usage than this, which bounds its memory.
-const SMALL_PAGE_POINTS: usize = 200_000;
+const SMALL_PAGE_POINTS: usize = 60_000;
 
 fn asked_at(slot: Slot) -> i64 {
     slot.unix_seconds() + ASKED_AFTER_SECONDS
 }
 
-/// Reads a range of slots in order, a few hours at a time.
-pub struct WorkloadPages<'a> {
-    client: &'a Client,
+/// Reads a range of slots in order, a few hours at a time. All of it would not fit in memory.
+pub struct WorkloadPages {
+    client: Client,
+    /// The store is surveyed before the first page.
+    queries: Option<Queries>,
     next: Slot,
     last: Slot,
-    page_slots: i64,
-    /// The longest page that the server has not refused.
-    longest_page_slots: i64,
+    pager: Pager,
     runs: RunNumbers,
 }
 
 impl Client {
-    /// Every workload that ran from `start` to `end`, which are Unix seconds.
-    pub async fn workloads(&self, start: i64, end: i64) -> Result<WorkloadHistory, Error> {
-        self.check_range(start, end)?;
-        let first = Slot::containing(start * 1000);
-        let last = Slot::containing((end - ASKED_AFTER_SECONDS) * 1000);
-        let mut pages = self.workload_pages(first, last);
-        let mut history = WorkloadHistory::default();
-        let mut container_slots = 0;
-        while let Some(page) = pages.next_page().await? {
-            container_slots += page.container_slots();
-            if container_slots > MAX_CONTAINER_SLOTS {
-                let message = format!(
-                    "the workloads' containers have more than {MAX_CONTAINER_SLOTS} slots; use a shorter range"
-                );
-                return Err(self.error(message));
-            }
-            history.append(page);
-        }
-        Ok(history)
+    /// Every workload that ran in the whole slots from `start` to `end`, which are Unix seconds.
+    pub fn workloads(&self, start: i64, end: i64) -> WorkloadPages {
+        self.workload_pages(Slot::containing(start * 1000), Slot::containing((end - ASKED_AFTER_SECONDS) * 1000))
     }
 
-    /// As [`Self::workloads`], for a caller that need not hold all of it. Both slots are included.
-    pub fn workload_pages(&self, first: Slot, last: Slot) -> WorkloadPages<'_> {
-        WorkloadPages {
-            client: self,
-            next: first,
-            last,
-            page_slots: FIRST_PAGE_SLOTS,
-            longest_page_slots: LONGEST_PAGE_SLOTS,
-            runs: HashMap::new(),
-        }
+    /// Both slots are included.
+    pub fn workload_pages(&self, first: Slot, last: Slot) -> WorkloadPages {
+        let pager = Pager::new(FIRST_PAGE_SLOTS, LONGEST_PAGE_SLOTS);
+        WorkloadPages { client: self.clone(), queries: None, next: first, last, pager, runs: HashMap::new() }
     }
 }
 
-impl WorkloadPages<'_> {
+impl WorkloadPages {
     /// `None` after the last page. After an error, the next call tries the same page again.
     pub async fn next_page(&mut self) -> Result<Option<WorkloadHistory>, Error> {
         while self.next <= self.last {
             let first = self.next;
-            let last = (first + (self.page_slots - 1)).min(self.last);
-            let answers = match (PageReader { client: self.client, first, last }).read().await {
+            let last = (first + (self.pager.size() - 1)).min(self.last);
+            let store = match &mut self.queries {
+                Some(queries) => queries,
+                none => none.insert(self.client.queries_for(asked_at(first), asked_at(self.last)).await?),
+            };
+            let answers = match (PageReader { http: &self.client.http, store, first, last }).read().await {
                 Ok(answers) => answers,
-                Err(failure) if failure.too_much && last > first => {
-                    self.page_slots = (last - first + 1) / 2;
-                    self.longest_page_slots = self.page_slots;
-                    continue;
-                }
                 Err(failure) => {
-                    let message = format!("asking for the workloads from {first}: {}", failure.message);
-                    return Err(self.client.error(message));
+                    self.pager.recover(failure, last - first + 1).await.map_err(|message| {
+                        self.client.error(format!("asking for the workloads from {first}: {message}"))
+                    })?;
+                    continue;
                 }
             };
             let points: usize = answers.used.cpu.iter().map(|series| series.points().count()).sum();
-            if points < SMALL_PAGE_POINTS {
-                self.page_slots = (2 * self.page_slots).min(self.longest_page_slots);
-            }
+            self.pager.succeeded(points < SMALL_PAGE_POINTS);
             let mut runs = std::mem::take(&mut self.runs);
             let joined = blocking(move || (page::join(answers, first..=last, &mut runs), runs)).await;
             let (page, runs) = joined.map_err(|message| self.client.error(message))?;
@@ -118,51 +96,42 @@ impl WorkloadPages<'_> {
 }
 
 struct PageReader<'a> {
-    client: &'a Client,
+    http: &'a Http,
+    store: &'a Queries,
     first: Slot,
     last: Slot,
 }
 
 impl PageReader<'_> {
     async fn read(&self) -> Result<Answers, QueryError> {
-        let mut answers = Answers::default();
-        let warnings = &mut answers.warnings;
-        let cpu = self.by_slot(&queries::most_used(Resource::Cpu), warnings).await?;
-        let memory = self.by_slot(&queries::most_used(Resource::Memory), warnings).await?;
+        let queries = PageQueries { store: self.store, seconds: (self.last - self.first + 3) * SLOT_SECONDS };
+        let cpu = self.by_slot(&queries.most_used(Resource::Cpu)).await?;
+        let memory = self.by_slot(&queries.most_used(Resource::Memory)).await?;
         if cpu.is_empty() && memory.is_empty() {
-            return Ok(answers);
+            return Ok(Answers::default());
         }
-        answers.used = PerResource { cpu, memory };
-        answers.throttled = self.by_slot(&container_throttled(), warnings).await?;
-        answers.declared = self.by_slot(&queries::declared_by_tidemark(), warnings).await?;
-
-        let seconds = (self.last - self.first + 2) * SLOT_SECONDS;
-        answers.owners = self.once(&queries::owners(seconds), warnings).await?;
-        answers.requests = self.once(&queries::amounts("requests", seconds), warnings).await?;
-        answers.limits = self.once(&queries::amounts("limits", seconds), warnings).await?;
-        answers.images = self.once(&queries::images(seconds), warnings).await?;
-        answers.starts = self.once(&queries::starts(seconds), warnings).await?;
-        answers.labels = self.once(&queries::oversell_labels(seconds), warnings).await?;
-        answers.autoscalers = self.once(&queries::autoscalers(seconds), warnings).await?;
-        Ok(answers)
+        Ok(Answers {
+            used: PerResource { cpu, memory },
+            throttled: self.by_slot(&self.store.container_throttled()).await?,
+            declared: self.by_slot(&queries.declared_by_tidemark()).await?,
+            owners: self.once(&queries.owners()).await?,
+            requests: self.once(&queries.amounts("requests")).await?,
+            limits: self.once(&queries.amounts("limits")).await?,
+            images: self.once(&queries.images()).await?,
+            starts: self.once(&queries.starts()).await?,
+            labels: self.once(&queries.oversell_labels()).await?,
+            autoscalers: self.once(&queries.autoscalers()).await?,
+        })
     }
 
     /// A value for each slot. The slot before the page is included, to tell which containers are new.
-    async fn by_slot(&self, query: &str, warnings: &mut Vec<String>) -> Result<Vec<Series>, QueryError> {
-        let start = (asked_at(self.first) - SLOT_SECONDS).to_string();
-        let end = asked_at(self.last).to_string();
-        let step = SLOT_SECONDS.to_string();
-        let parameters = [("query", query), ("start", &start), ("end", &end), ("step", &step)];
-        let answer = self.client.http.get("query_range", &parameters).await?;
-        warnings.extend(answer.warnings);
-        Ok(answer.series)
+    async fn by_slot(&self, query: &str) -> Result<Vec<Series>, QueryError> {
+        let first = asked_at(self.first + -1);
+        self.http.query_range(query, Instants { first, count: self.last - self.first + 2, step: SLOT_SECONDS }).await
     }
 
     /// One value for the whole page.
-    async fn once(&self, query: &str, warnings: &mut Vec<String>) -> Result<Vec<Series>, QueryError> {
-        let time = asked_at(self.last).to_string();
-        let answer = self.client.http.get("query", &[("query", query), ("time", &time)]).await?;
-        warnings.extend(answer.warnings);
-        Ok(answer.series)
+    async fn once(&self, query: &str) -> Result<Vec<Series>, QueryError> {
+        self.http.query(query, Some(asked_at(self.last))).await
     }
 }

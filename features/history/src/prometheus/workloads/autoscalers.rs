@@ -6,22 +6,22 @@ use tidemark_features::PerResource;
 
 use super::history::UtilizationHpa;
 use super::owners::Object;
-use super::pods::{label, namespace, resource_in};
+use super::pods::{namespace, resource_in};
 use crate::json::Series;
-use crate::prometheus::latest;
+use crate::prometheus::{exported_label, latest};
 
 /// By namespace, and by the object that is scaled.
 pub struct Autoscalers(HashMap<(String, Object), PerResource<Option<UtilizationHpa>>>);
 
 fn hpa_of(series: &Series) -> Option<(&str, &str)> {
-    namespace(series).zip(label(series, "horizontalpodautoscaler"))
+    namespace(series).zip(exported_label(series, "horizontalpodautoscaler"))
 }
 
 impl Autoscalers {
     pub fn new(answer: &[Series]) -> Self {
         let mut scaled = HashMap::new();
         for series in answer {
-            let target = label(series, "scaletargetref_kind").zip(label(series, "scaletargetref_name"));
+            let target = exported_label(series, "scaletargetref_kind").zip(exported_label(series, "scaletargetref_name"));
             if let Some((hpa, (kind, name))) = hpa_of(series).zip(target) {
                 scaled.insert(hpa, Object { kind: kind.into(), name: name.into() });
             }

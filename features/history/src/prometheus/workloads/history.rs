@@ -12,25 +12,15 @@ pub struct WorkloadId {
     pub workload: String,
 }
 
+/// One page, of a few hours.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WorkloadHistory {
+    /// The last slot that was asked for.
+    pub last_slot: Slot,
     /// A workload has only the slots in which one of its Pods was measured.
     pub workloads: BTreeMap<WorkloadId, BTreeMap<Slot, WorkloadSlot>>,
-    /// A sentence on each thing that was assumed, and the server's warnings.
+    /// A sentence on each thing that was assumed.
     pub notes: BTreeSet<String>,
-}
-
-impl WorkloadHistory {
-    pub(super) fn append(&mut self, later: Self) {
-        for (id, slots) in later.workloads {
-            self.workloads.entry(id).or_default().extend(slots);
-        }
-        self.notes.extend(later.notes);
-    }
-
-    pub(super) fn container_slots(&self) -> usize {
-        self.workloads.values().flat_map(BTreeMap::values).map(|slot| slot.containers.len()).sum()
-    }
 }
 
 /// One workload in one slot.

@@ -9,8 +9,9 @@ use tidemark_features::{PerResource, Resource, SLOT_SECONDS, Slot};
 use super::autoscalers::Autoscalers;
 use super::history::{ContainerSlot, WorkloadFacts, WorkloadHistory, WorkloadId, WorkloadSlot};
 use super::owners::{Object, Owners, scheduled_time};
-use super::pods::{ContainerRecord, PodRecord, PodRecords, by_slot, label, namespace, resource_in};
+use super::pods::{ContainerRecord, PodRecord, PodRecords, by_slot, namespace, resource_in};
 use crate::json::Series;
+use crate::prometheus::exported_label;
 
 /// Requests count as shrunk where Tidemark's own total is above theirs by this factor.
 const SHRUNK_FROM: f64 = 1.01;
@@ -30,7 +31,6 @@ pub struct Answers {
     pub starts: Vec<Series>,
     pub labels: Vec<Series>,
     pub autoscalers: Vec<Series>,
-    pub warnings: Vec<String>,
 }
 
 /// When each Job of the last page began, by namespace and name. A run keeps its number from page to page.
@@ -42,7 +42,7 @@ struct OversellLabels<'a>(HashMap<(&'a str, Option<&'a str>), &'a str>);
 impl<'a> OversellLabels<'a> {
     fn new(answer: &'a [Series]) -> Self {
         let entry = |series| {
-            Some(((namespace(series)?, label(series, "pod")), label(series, "label_tidemark_io_oversell")?))
+            Some(((namespace(series)?, exported_label(series, "pod")), exported_label(series, "label_tidemark_io_oversell")?))
         };
         Self(answer.iter().filter_map(entry).collect())
     }
@@ -123,7 +123,7 @@ impl JoinedPod {
 /// though only as each workload's total.
 fn restore_declared(history: &mut WorkloadHistory, answer: &[Series]) {
     for series in answer {
-        let Some((namespace, workload)) = namespace(series).zip(label(series, "workload")) else { continue };
+        let Some((namespace, workload)) = namespace(series).zip(exported_label(series, "workload")) else { continue };
         let id = WorkloadId { namespace: namespace.into(), workload: workload.into() };
         let Some(slots) = history.workloads.get_mut(&id) else { continue };
         let Some(resource) = resource_in(series, "resource") else { continue };
@@ -163,7 +163,7 @@ pub fn join(answers: Answers, page: RangeInclusive<Slot>, runs: &mut RunNumbers)
     let mut pods: Vec<_> = pod_records(&answers).0.into_iter().collect();
     pods.sort_by_cached_key(|(_, record)| record.first_slot());
 
-    let mut history = WorkloadHistory::default();
+    let mut history = WorkloadHistory { last_slot: *page.end(), ..WorkloadHistory::default() };
     let earlier_runs = std::mem::take(runs);
     for ((namespace, name), record) in pods {
         let Some(first_slot) = record.first_slot() else { continue };
@@ -194,6 +194,5 @@ pub fn join(answers: Answers, page: RangeInclusive<Slot>, runs: &mut RunNumbers)
         !slots.is_empty()
     });
     restore_declared(&mut history, &answers.declared);
-    history.notes.extend(answers.warnings);
     history
 }

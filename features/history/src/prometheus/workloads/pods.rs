@@ -6,20 +6,14 @@ use tidemark_features::{PerResource, Resource, Slot, usable};
 
 use super::history::ContainerSpec;
 use crate::json::Series;
-use crate::prometheus::latest;
-
-/// A label's value. Its exported form comes first, since the plain one is then the scrape's own.
-pub fn label<'a>(series: &'a Series, name: &str) -> Option<&'a str> {
-    let value = |name: &str| series.metric.get(name).map(String::as_str).filter(|value| !value.is_empty());
-    value(&format!("exported_{name}")).or_else(|| value(name))
-}
+use crate::prometheus::{exported_label, latest};
 
 pub fn namespace(series: &Series) -> Option<&str> {
-    label(series, "namespace")
+    exported_label(series, "namespace")
 }
 
 pub fn resource_in(series: &Series, key: &str) -> Option<Resource> {
-    Resource::ALL.into_iter().find(|resource| label(series, key) == Some(resource.name()))
+    Resource::ALL.into_iter().find(|resource| exported_label(series, key) == Some(resource.name()))
 }
 
 /// The values of a series that may be learned from.
@@ -60,13 +54,13 @@ impl PodRecord {
 pub struct PodRecords(pub BTreeMap<(String, String), PodRecord>);
 
 fn pod_of(series: &Series) -> Option<(String, String)> {
-    Some((namespace(series)?.into(), label(series, "pod")?.into()))
+    Some((namespace(series)?.into(), exported_label(series, "pod")?.into()))
 }
 
 impl PodRecords {
     /// The container that a series is about, if its Pod was measured.
     fn container(&mut self, series: &Series) -> Option<&mut ContainerRecord> {
-        let name = label(series, "container")?;
+        let name = exported_label(series, "container")?;
         let container = self.0.get_mut(&pod_of(series)?)?.containers.entry(name.into()).or_default();
         name.clone_into(&mut container.spec.name);
         Some(container)
@@ -110,7 +104,7 @@ impl PodRecords {
     pub fn add_images(&mut self, answer: &[Series]) {
         for series in answer {
             let Some(container) = self.container(series) else { continue };
-            let Some(image) = label(series, "image_spec") else { continue };
+            let Some(image) = exported_label(series, "image_spec") else { continue };
             if !container.images.iter().any(|known| known == image) {
                 container.images.push(image.into());
             }

@@ -1,0 +1,43 @@
+//! The pieces that the queries are made of. The only outside text in them is the [`Selector`].
+
+use super::selector::Selector;
+
+pub const CPU_SECONDS: &str = "container_cpu_usage_seconds_total";
+pub const WORKING_SET: &str = "container_memory_working_set_bytes";
+pub const REQUESTS: &str = "kube_pod_container_resource_requests";
+
+/// The labels that a scrape renames to `exported_NAME`, if its target has one of that name.
+pub const PLACE_LABELS: [&str; 3] = ["namespace", "pod", "container"];
+
+/// A metric's series that pass the selector and further `matchers`.
+pub fn series(metric: &str, selector: &Selector, matchers: &str) -> String {
+    let comma = if selector.is_empty() || matchers.is_empty() { "" } else { "," };
+    format!("{metric}{{{selector}{comma}{matchers}}}")
+}
+
+/// A range of so many seconds.
+pub fn window(seconds: f64) -> String {
+    format!("[{}]", just_under(seconds))
+}
+
+/// Servers differ on a sample at the very start of a range, so ours start just after a whole second.
+pub fn just_under(seconds: f64) -> String {
+    format!("{}ms", 1000 * seconds.ceil() as i64 - 500)
+}
+
+/// `max by (labels)` of an expression, also over the series in which a scrape has renamed some of them.
+/// Restarts, replicas and double scrapes repeat series, hence `max`. `expression` is given the matchers that
+/// choose one kind of series, each with its comma, and the name that `container` has there.
+pub fn highest_by(labels: &[&str], renamed: &[&str], expression: impl Fn(&str, &str) -> String) -> String {
+    let by = labels.join(", ");
+    let renamed: Vec<&str> = labels.iter().copied().filter(|label| renamed.contains(label)).collect();
+    let Some(first) = renamed.first() else { return format!("max by ({by}) ({})", expression("", "container")) };
+    let stored = |label: &&str| if renamed.contains(label) { format!("exported_{label}") } else { (*label).into() };
+    let plain = expression(&format!(r#"exported_{first}="","#), "container");
+    let exported = expression(&format!(r#"exported_{first}!="","#), &stored(&"container"));
+    let mut exported = format!("max by ({}) ({exported})", labels.iter().map(stored).collect::<Vec<_>>().join(", "));
+    for label in &renamed {
+        exported = format!(r#"label_replace({exported}, "{label}", "$1", "exported_{label}", "(.+)")"#);
+    }
+    format!("(max by ({by}) ({exported}) or max by ({by}) ({plain}))")
+}
