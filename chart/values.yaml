@@ -8,6 +8,9 @@ image:
 # Names of Secrets.
 imagePullSecrets: []
 
+# Installs no webhook, and grants no right to write anything but Tidemark's own objects. Every policy acts as Observe.
+readOnly: false
+
 replicas: 2
 resources:
   requests: {cpu: 100m, memory: 256Mi}
@@ -51,8 +54,11 @@ extender:
 prometheus:
   url: ""
   tenant: ""
-  # Secrets with the keys `token` and `ca.crt`.
+  # This cluster's labels in a store that has several, such as cluster="prod". The alerts and dashboards get it too.
+  selector: ""
+  # Secrets with the key `token`, the keys `username` and `password`, and the key `ca.crt`.
   tokenSecret: ""
+  basicAuthSecret: ""
   caSecret: ""
 
 alerts:

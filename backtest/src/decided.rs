@@ -1,5 +1,7 @@
 //! One decision of a replay.
 
+use std::sync::Arc;
+
 use tidemark_features::{Resource, Slot};
 
 /// What was decided for one resource of one namespace, having seen `slot` and nothing later.
@@ -14,5 +16,5 @@ pub struct Decided<'a> {
     /// By namespace it is the learned ratio, before any floor. By workload it is the result of the sizes.
     pub ratio: f64,
     /// The workloads whose total requests have changed, each with the new total in cores or bytes.
-    pub changed_requests: Vec<(&'a str, f64)>,
+    pub changed_requests: Vec<(Arc<str>, f64)>,
 }

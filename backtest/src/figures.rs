@@ -7,6 +7,7 @@ use tidemark_features::{PerResource, Slot};
 use tidemark_model::Kind;
 use tidemark_policy::way::Way;
 
+use crate::exempt::ExemptRequests;
 use crate::packing::PackingScore;
 use crate::quota_score::QuotaScore;
 use crate::score::{Scorer, Sums};
@@ -58,6 +59,11 @@ pub struct Figures {
     pub loss: Option<f64>,
     pub bound: Option<f64>,
     pub declared: Option<f64>,
+    /// Whether `declared` still holds at the history's end. If not, it frees nothing and is in no total.
+    pub declared_now: bool,
+    pub peak_declared: f64,
+    /// The ResourceQuota that it has now, where Prometheus shows one.
+    pub present_quota: Option<f64>,
     pub quota: f64,
     pub quota_reason: String,
     pub ratio: f64,
@@ -74,11 +80,22 @@ pub struct Figures {
     pub quota_score: Option<QuotaScore>,
     pub baselines: Vec<ModelScore>,
     #[serde(skip)]
+    pub(crate) steepest_wait: f64,
+    #[serde(skip)]
     pub(crate) timeline: Timeline,
 }
 
 impl Figures {
-    pub(crate) fn new(scorer: &Scorer, outlook: &ForecastOfResource, slot: Slot, way: Way) -> Self {
+    /// `slot` is that of the namespace's last sample, and `end` the history's.
+    pub(crate) fn new(
+        scorer: &Scorer,
+        outlook: &ForecastOfResource,
+        slot: Slot,
+        end: Slot,
+        way: Way,
+    ) -> Self {
+        let declared_now = scorer.quota_scorer.lasts_until(end);
+        let sized_now = if declared_now { scorer.sized } else { Default::default() };
         let scores = ModelScore::all(&[&scorer.sums]);
         let quota = outlook.by_model[0].quota;
         let learned = outlook.ratio(slot);
@@ -93,12 +110,16 @@ impl Figures {
             loss: scores.first().map(|ours| ours.loss),
             bound: outlook.usage_bound,
             declared: outlook.declared,
+            declared_now,
+            peak_declared: scorer.quota_scorer.peak_demand,
+            present_quota: None,
+            steepest_wait: scorer.quota_scorer.steepest_wait,
             quota: quota.quota,
             quota_reason: quota.reason.to_string(),
             ratio,
             ratio_reason,
-            freed_at_most: scorer.sized.declared - scorer.sized.requested,
-            exempt: scorer.sized.exempt,
+            freed_at_most: (sized_now.declared - sized_now.requested).max(0.0),
+            exempt: sized_now.exempt,
             risk: outlook.risk.level(),
             quota_changes: scorer.quota_changes,
             quota_short_slots: scorer.quota_short,
@@ -113,7 +134,7 @@ impl Figures {
 pub struct Namespace {
     pub namespace: String,
     pub last_sample: String,
-    /// Whether it has a sample in the history's last day. One that has not frees nothing today.
+    /// Whether it has a sample in the history's last day.
     pub active: bool,
     #[serde(flatten)]
     pub resources: PerResource<Option<Figures>>,
@@ -137,10 +158,11 @@ pub struct Totals {
     /// The same two for CPU, with running Pods resized in place: a request applies from the next slot on.
     pub resize_gain: Option<f64>,
     pub resize_squeezed: Option<f64>,
-    /// These three are over all active namespaces.
+    /// These four are over what is declared at the history's end.
     pub declared: Option<f64>,
     pub freed_at_most: f64,
     pub exempt: f64,
+    pub exempt_by_reason: Vec<ExemptRequests>,
     /// What each way of sizing does to nodes, Tidemark's first. It takes a history of workloads, of 8 days.
     pub packing: Vec<PackingScore>,
     /// The score of the quotas of all namespaces together.
@@ -151,7 +173,8 @@ pub struct Totals {
 impl Totals {
     pub(crate) fn new(
         counted: &[&Sums],
-        active: &[&Figures],
+        declaring: &[&Figures],
+        exempt_by_reason: Vec<ExemptRequests>,
         quota_score: Option<QuotaScore>,
         packing: Vec<PackingScore>,
     ) -> Self {
@@ -177,9 +200,10 @@ impl Totals {
             resize_gain: share(total(|s| s.declared), total(|s| s.resized)),
             resize_squeezed: share(total(|s| s.resize_squeezed as f64), total(|s| s.with_requests as f64))
                 .filter(|_| total(|s| s.resized) > 0.0),
-            declared: active.iter().filter_map(|figures| figures.declared).reduce(|a, b| a + b),
-            freed_at_most: active.iter().fold(0.0, |sum, figures| sum + figures.freed_at_most),
-            exempt: active.iter().fold(0.0, |sum, figures| sum + figures.exempt),
+            declared: declaring.iter().filter_map(|figures| figures.declared).reduce(|a, b| a + b),
+            freed_at_most: declaring.iter().fold(0.0, |sum, figures| sum + figures.freed_at_most),
+            exempt: declaring.iter().fold(0.0, |sum, figures| sum + figures.exempt),
+            exempt_by_reason,
             packing,
             quota_score,
             baselines: scores.into_iter().skip(1).collect(),

@@ -2,9 +2,11 @@
 //! each forecast is scored once the time that it spoke of has passed.
 
 mod decided;
+mod exempt;
 mod figures;
 mod forecasts;
 mod options;
+mod outcome;
 mod packing;
 pub mod peers;
 mod quota_score;
@@ -12,77 +14,117 @@ mod replay;
 pub mod report;
 mod requests;
 mod score;
+mod sized;
 pub mod sizer;
+mod starting_policy;
 mod summary;
 pub mod tenants;
 mod tide;
 pub mod verdict;
+pub mod wording;
 pub mod workloads;
 
+use std::collections::BTreeSet;
+use std::iter::Peekable;
+
 use tidemark_draw::Span;
-use tidemark_features::{PerResource, Resource};
-use tidemark_history::History;
+use tidemark_features::{PerResource, Resource, Slot};
 use tidemark_history::prometheus::WorkloadHistory;
+use tidemark_history::{History, Row};
 
 pub use crate::decided::Decided;
+pub use crate::exempt::ExemptRequests;
 pub use crate::figures::{Figures, ModelScore, Namespace, Totals};
 pub use crate::forecasts::ForecastWriter;
 pub use crate::options::{DEFAULT_NODE_SIZE, Options};
+pub use crate::outcome::{NodesNeeded, Outcome};
 pub use crate::packing::PackingScore;
 pub use crate::quota_score::QuotaScore;
 use crate::replay::Replay;
 pub use crate::requests::RequestWriter;
 use crate::score::Rules;
+pub use crate::starting_policy::is_namespace_name;
 pub use crate::summary::Backtest;
 use crate::summary::Replayed;
+use crate::workloads::MeasuredPage;
 
 /// How many rows' decisions pass between the threads at a time.
 const BATCH_ROWS: usize = 2048;
 
 /// Replays `history`, showing each decision to `decided` in order. `None` if it is empty.
 pub fn run(history: &History, options: Options, decided: impl FnMut(&Decided)) -> Option<Backtest> {
-    run_with_workloads(history, &WorkloadHistory::default(), options, decided)
+    run_with_workloads(history, std::iter::empty(), options, decided)
 }
 
-/// As [`run`], for a history from Prometheus, whose workloads are read apart from it.
+/// One resource's replay, and the rows that it has yet to take.
+struct Progress<'a, Rows: Iterator<Item = Row>> {
+    replay: Replay<'a>,
+    rows: Peekable<Rows>,
+}
+
+impl<'a, Rows: Iterator<Item = Row>> Progress<'a, Rows> {
+    /// The decision on each row, up to those of the slot `last`.
+    fn until(&mut self, last: Slot, rules: &Rules, span: Span) -> impl Iterator<Item = Option<Decided<'a>>> {
+        std::iter::from_fn(move || {
+            Some(self.replay.take(self.rows.next_if(|row| row.slot <= last)?, rules, span))
+        })
+    }
+}
+
+/// As [`run`], for a history from Prometheus, whose workloads are read apart from it. Each page is dropped
+/// once its time has been replayed.
 pub fn run_with_workloads(
     history: &History,
-    measured: &WorkloadHistory,
+    pages: impl Iterator<Item = WorkloadHistory>,
     options: Options,
     mut decided: impl FnMut(&Decided),
 ) -> Option<Backtest> {
     let (first, last) = history.span()?;
     let span = Span::new(first, last, if history.namespaces().len() > 200 { 120 } else { 240 });
     let rules = Rules::new(last - first, options.settings.quantile);
-    let start = |resource| Replay::new(history, measured, first, &options, resource);
+    // The boxes keep the two threads from sharing a cache line.
+    let PerResource { mut cpu, mut memory } = PerResource::from_fn(|resource| {
+        let replay = Replay::new(history, first, &options, resource);
+        Box::new(Progress { replay, rows: history.rows().peekable() })
+    });
+
+    let mut notes = BTreeSet::new();
+    let the_rest = WorkloadHistory { last_slot: last, ..WorkloadHistory::default() };
+    for mut page in pages.chain([the_rest]) {
+        notes.append(&mut page.notes);
+        let until = page.last_slot;
+        let page = MeasuredPage::from(page);
+        cpu.replay.workloads.turn_to(&page);
+        memory.replay.workloads.turn_to(&page);
+        std::thread::scope(|scope| {
+            let (sender, batches) = std::sync::mpsc::sync_channel(4);
+            let mut of_memory = memory.until(until, &rules, span).peekable();
+            scope.spawn(move || {
+                while of_memory.peek().is_some()
+                    && sender.send(of_memory.by_ref().take(BATCH_ROWS).collect::<Vec<_>>()).is_ok()
+                {
+                }
+            });
+            for (of_cpu, of_memory) in cpu.until(until, &rules, span).zip(batches.into_iter().flatten()) {
+                for decision in of_cpu.into_iter().chain(of_memory) {
+                    decided(&decision);
+                }
+            }
+        });
+    }
+
     let finish = |replay: Replay, resource: Resource| Replayed {
         packing: replay.packer.map(|it| it.finish(last, options.node_size[resource])).unwrap_or_default(),
         workloads: replay.workloads.named(),
         engine: replay.engine,
         scorers: replay.scorers,
+        exempt: replay.exempt,
     };
-    let replayed = std::thread::scope(|scope| {
-        let (sender, batches) = std::sync::mpsc::sync_channel(4);
-        let other = scope.spawn(|| {
-            // Made here, so that the two threads share no cache line.
-            let mut memory = start(Resource::Memory);
-            let mut decisions = history.rows().map(|row| memory.take(row, &rules, span)).peekable();
-            while decisions.peek().is_some()
-                && sender.send(decisions.by_ref().take(BATCH_ROWS).collect::<Vec<_>>()).is_ok()
-            {}
-            drop((decisions, sender));
-            finish(memory, Resource::Memory)
-        });
-        let mut cpu = start(Resource::Cpu);
-        for (row, of_memory) in history.rows().zip(batches.into_iter().flatten()) {
-            for decision in cpu.take(row, &rules, span).into_iter().chain(of_memory) {
-                decided(&decision);
-            }
-        }
-        let cpu = finish(cpu, Resource::Cpu);
-        PerResource { cpu, memory: other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) }
-    });
+    let replayed = PerResource {
+        cpu: finish(cpu.replay, Resource::Cpu),
+        memory: finish(memory.replay, Resource::Memory),
+    };
     let mut backtest = Backtest::new(history, (first, last), span, &rules, &options, replayed);
-    backtest.notes.extend(measured.notes.iter().cloned());
+    backtest.notes.extend(notes);
     Some(backtest)
 }

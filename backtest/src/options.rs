@@ -2,25 +2,36 @@
 
 use tidemark_engine::Settings;
 use tidemark_features::{GIB, PerResource};
+use tidemark_history::prometheus::ClusterFacts;
 use tidemark_policy::way::Way;
 
 /// A common size of node.
 pub const DEFAULT_NODE_SIZE: PerResource<f64> = PerResource { cpu: 32.0, memory: 128.0 * GIB };
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Options {
     /// Its caps are those of `way`.
     pub settings: Settings,
     pub way: Way,
     /// The nodes onto which the Pods are packed, in cores and bytes.
     pub node_size: PerResource<f64>,
+    /// Of a core-hour and of a GiB-hour. Zero is unknown.
+    pub prices: PerResource<f64>,
+    /// What Prometheus shows of the cluster at the history's end.
+    pub cluster: ClusterFacts,
 }
 
 impl Options {
     /// The default settings and caps of one way to oversell.
     pub fn of(way: Way) -> Self {
         let settings = Settings { caps: way.default_caps(), ..Settings::default() };
-        Self { settings, way, node_size: DEFAULT_NODE_SIZE }
+        Self {
+            settings,
+            way,
+            node_size: DEFAULT_NODE_SIZE,
+            prices: PerResource::default(),
+            cluster: ClusterFacts::default(),
+        }
     }
 }
 

@@ -106,12 +106,12 @@ pub(crate) struct Packer {
 }
 
 impl Packer {
-    pub fn new(resource: Resource, first: Slot, workloads: usize) -> Self {
+    pub fn new(resource: Resource, first: Slot) -> Self {
         Self {
             resource,
             first,
-            newest: vec![None; workloads],
-            usage: vec![Vec::new(); workloads],
+            newest: Vec::new(),
+            usage: Vec::new(),
             placings: Vec::new(),
             next_start: first + WEEK,
             hold: HOUR,
@@ -126,6 +126,10 @@ impl Packer {
         requested: Option<f64>,
         step: i64,
     ) {
+        if self.newest.len() <= position {
+            self.newest.resize(position + 1, None);
+            self.usage.resize(position + 1, Vec::new());
+        }
         let slot = workload.last_row;
         self.hold = HOUR.max(step);
         while self.next_start <= slot {
@@ -143,6 +147,11 @@ impl Packer {
             });
         if let Some(used) = workload.used[self.resource] {
             let offset = (slot - self.first) as u32;
+            // The usual doubling would waste up to half of a large backtest's memory.
+            if self.usage[position].len() == self.usage[position].capacity() {
+                let more = self.usage[position].len() / 4 + 4;
+                self.usage[position].reserve_exact(more);
+            }
             self.usage[position].push(UsageRecord { offset, pods: pods as f32, used: used as f32 });
         }
     }

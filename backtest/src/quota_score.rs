@@ -5,10 +5,13 @@
 //! the raised quota was too small, in which case Pods *would have waited*.
 
 use serde::Serialize;
-use tidemark_features::Slot;
+use tidemark_features::{DAY, Slot};
 
 /// Sums of the same Pods' requests can differ in their last digits. Less than this share is no difference.
 const ROUNDING: f64 = 1e-9;
+
+/// A sample may be this many slots late, or as late as the one before it was.
+const LATE_SLOTS: i64 = 3;
 
 fn exceeds(amount: f64, other: f64) -> bool {
     amount > other * (1.0 + ROUNDING)
@@ -37,14 +40,21 @@ struct QuotaSums {
 pub(crate) struct QuotaScorer {
     first: Option<Slot>,
     last: Option<DemandSample>,
+    /// Slots between the last two samples.
+    last_gap: i64,
     sums: QuotaSums,
+    pub peak_demand: f64,
+    /// Of the rises that waited, the highest demand as a multiple of the quota before it.
+    pub steepest_wait: f64,
 }
 
 impl QuotaScorer {
     /// Takes the next sample. Those of the first `warm_up` slots are not scored.
     pub fn add(&mut self, sample: DemandSample, warm_up: i64) {
         let first = *self.first.get_or_insert(sample.slot);
+        self.peak_demand = self.peak_demand.max(sample.demand);
         let Some(before) = self.last.replace(sample) else { return };
+        self.last_gap = sample.slot - before.slot;
         if sample.slot - first < warm_up {
             return;
         }
@@ -60,7 +70,13 @@ impl QuotaScorer {
             self.sums.raised_on_the_spot += 1;
         } else {
             self.sums.waited += 1;
+            self.steepest_wait = self.steepest_wait.max(sample.demand / before.quota);
         }
+    }
+
+    /// Whether its last sample still holds at `end`. One that is overdue is of a namespace that has gone.
+    pub fn lasts_until(&self, end: Slot) -> bool {
+        self.last.is_some_and(|last| end - last.slot <= self.last_gap.clamp(LATE_SLOTS, DAY))
     }
 }
 
@@ -68,6 +84,7 @@ impl QuotaScorer {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct QuotaScore {
     pub rises: u64,
+    pub rises_that_waited: u64,
     pub foreseen: Option<f64>,
     pub raised_on_the_spot: Option<f64>,
     pub waited: Option<f64>,
@@ -94,6 +111,7 @@ impl QuotaScore {
         let share = |count: u64| (rises > 0).then(|| count as f64 / rises as f64);
         Some(Self {
             rises,
+            rises_that_waited: total.waited,
             foreseen: share(total.foreseen),
             raised_on_the_spot: share(total.raised_on_the_spot),
             waited: share(total.waited),

@@ -1,10 +1,11 @@
 //! One resource's part of a replay. Neither resource's models read the other's series, so each can have
 //! an engine and a thread to itself.
 
+use std::sync::Arc;
+
 use tidemark_draw::Span;
 use tidemark_engine::{Change, Engine, Settings};
 use tidemark_features::{PerResource, Resource, Signal, Slot};
-use tidemark_history::prometheus::WorkloadHistory;
 use tidemark_history::{History, Row};
 use tidemark_model::{DEFAULT_QUANTILE, Kind, Spec};
 use tidemark_policy::way::Way;
@@ -12,7 +13,8 @@ use tidemark_policy::way::Way;
 use crate::decided::Decided;
 use crate::options::Options;
 use crate::packing::Packer;
-use crate::score::{Observation, Rules, Scorer, SizedRequests};
+use crate::score::{Observation, Rules, Scorer};
+use crate::sized::{ExemptWorkloads, SizedRequests};
 use crate::sizer::{NamespaceSizer, Overselling, note_exempt};
 use crate::workloads::WorkloadReplay;
 
@@ -24,7 +26,10 @@ fn engine_with_baselines(settings: Settings, names: &[String]) -> Engine {
             .change(&Change::Add { id: kind.name().to_owned(), spec: Spec::new(kind, DEFAULT_QUANTILE) });
         debug_assert_eq!(added, Ok(()));
     }
-    names.iter().for_each(|name| drop(engine.admit(name)));
+    for name in names {
+        // The engine has no limit on namespaces, so it refuses none.
+        drop(engine.admit(name));
+    }
     engine
 }
 
@@ -33,27 +38,20 @@ pub(crate) struct Replay<'a> {
     way: Way,
     namespaces: &'a [String],
     pub engine: Engine,
-    /// One for each namespace, as are the sizers.
+    /// One for each namespace, as are the sizers and the exempt workloads of the last row.
     pub scorers: Vec<Option<Scorer>>,
     sizers: Vec<NamespaceSizer>,
+    pub exempt: Vec<ExemptWorkloads>,
     pub workloads: WorkloadReplay<'a>,
     /// Each workload's last total of requests.
     requests: Vec<Option<f64>>,
-    /// There is none unless the history names its workloads, and this resource is oversold.
+    /// There is none unless this resource is oversold.
     pub packer: Option<Packer>,
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(
-        history: &'a History,
-        measured: &'a WorkloadHistory,
-        first: Slot,
-        options: &Options,
-        resource: Resource,
-    ) -> Self {
+    pub fn new(history: &'a History, first: Slot, options: &Options, resource: Resource) -> Self {
         let namespaces = history.namespaces();
-        let workloads = WorkloadReplay::new(history, measured);
-        let is_packed = workloads.named() > 0 && options.settings.caps[resource] > 1.0;
         Self {
             resource,
             way: options.way,
@@ -61,9 +59,10 @@ impl<'a> Replay<'a> {
             engine: engine_with_baselines(options.settings, namespaces),
             scorers: namespaces.iter().map(|_| None).collect(),
             sizers: vec![NamespaceSizer::default(); namespaces.len()],
-            requests: vec![None; workloads.workloads.len()],
-            packer: is_packed.then(|| Packer::new(resource, first, workloads.workloads.len())),
-            workloads,
+            exempt: vec![Vec::new(); namespaces.len()],
+            requests: Vec::new(),
+            packer: (options.settings.caps[resource] > 1.0).then(|| Packer::new(resource, first)),
+            workloads: WorkloadReplay::new(history),
         }
     }
 
@@ -78,7 +77,10 @@ impl<'a> Replay<'a> {
         let cap = self.engine.settings().caps[resource];
         self.workloads.advance(&row);
         note_exempt(&mut reading, resource, self.workloads.present());
-        if cap > 1.0 {
+        // Where much of a namespace is not measured, the rest may be the idle Pods of busy workloads.
+        let is_in_doubt =
+            self.workloads.are_measured(row.namespace) && reading.get(Signal::usage(resource)).is_none();
+        if cap > 1.0 && !is_in_doubt {
             for workload in self.workloads.present().filter(|workload| workload.used[resource].is_some()) {
                 self.sizers[row.namespace].learn(self.way, workload, self.workloads.step());
             }
@@ -114,9 +116,11 @@ impl<'a> Replay<'a> {
     }
 
     /// Sizes the row's workloads. It also returns those whose requests have changed.
-    fn size(&mut self, row: &Row, overselling: Overselling) -> (SizedRequests, Vec<(&'a str, f64)>) {
+    fn size(&mut self, row: &Row, overselling: Overselling) -> (SizedRequests, Vec<(Arc<str>, f64)>) {
         let mut sized = SizedRequests::default();
         let mut changed = Vec::new();
+        self.exempt[row.namespace].clear();
+        self.requests.resize(self.workloads.workloads.len(), None);
         for &position in &self.workloads.present {
             let workload = &self.workloads.workloads[position];
             let requested = self.sizers[row.namespace].requests(workload, overselling, row.slot);
@@ -128,12 +132,18 @@ impl<'a> Replay<'a> {
             };
             sized.declared += declared;
             sized.requested += requested;
-            if workload.exemptions[self.resource].is_some() {
+            if let Some(exemption) = workload.exemptions[self.resource] {
                 sized.exempt += declared;
+                self.exempt[row.namespace].push((exemption, declared));
             }
             if self.requests[position].replace(requested) != Some(requested) {
-                changed.push((workload.name, requested));
+                changed.push((workload.name.clone(), requested));
             }
+        }
+        if self.workloads.are_measured(row.namespace)
+            && let Some(declared) = row.reading.get(Signal::requests(self.resource))
+        {
+            sized = sized.reconciled(declared);
         }
         (sized, changed)
     }

@@ -8,9 +8,10 @@ use tidemark_model::Kind;
 use crate::figures::{Figures, Namespace, Totals};
 use crate::quota_score::QuotaScore;
 use crate::summary::Backtest;
-use crate::verdict::{
-    PACKING_COLUMNS, QUOTA_COLUMNS, in_units, is_outlier, label, model_label, packing_cells, packing_method,
-    percent, quota_cells,
+use crate::verdict::is_outlier;
+use crate::wording::{
+    PACKING_COLUMNS, QUOTA_COLUMNS, REQUEST_COLUMNS, in_units, label, model_label, packing_cells,
+    packing_method, percent, quota_cells, rare_percent, request_cells,
 };
 
 /// A heatmap shows this many namespaces, those that missed most.
@@ -20,16 +21,40 @@ const HEATMAP_ROWS: usize = 50;
 type Placed<'a> = (usize, &'a Namespace);
 
 fn cards(backtest: &Backtest) -> Markup {
+    let outcome = &backtest.verdict.outcome;
     html! {
         div.cards {
-            @for (resource, totals) in backtest.resources() {
-                @if totals.coverage.is_some() {
-                    (card(&percent(totals.coverage), &format!("{} coverage; the worst namespace has {}", label(resource), percent(totals.worst_coverage))))
+            @if let Some((saved, before)) = outcome.nodes_saved.zip(outcome.as_declared) {
+                (card(&format!("{saved} of {}", before.nodes), "nodes saved"))
+                @if let Some(money) = outcome.money_saved_a_month {
+                    (card(&format!("{money:.0}"), "saved a month, at the prices given"))
                 }
-                @if let Some(declared) = totals.declared {
-                    (card(&in_units(resource, totals.freed_at_most), &format!("freed at most, of {} declared", in_units(resource, declared))))
+                @if let Some(share) = outcome.overloaded {
+                    (card(&rare_percent(share), "of the time, a node is overloaded"))
                 }
+                (card(&format!("{} of {}", outcome.scale_ups_that_waited, outcome.scale_ups), "scale-ups would have waited"))
             }
+        }
+    }
+}
+
+fn exempt(backtest: &Backtest) -> Markup {
+    html! {
+        @if backtest.resources().any(|(_, totals)| !totals.exempt_by_reason.is_empty()) {
+            h2 { "Requests that are left alone" }
+            div.scroll { table {
+                thead { tr { th { "why" } th.text { "resource" } th { "declared" } th.text { "what would free them" } } }
+                @for (resource, totals) in backtest.resources() {
+                    @for exempt in &totals.exempt_by_reason {
+                        tr {
+                            td { (exempt.in_words) }
+                            td.text { (label(resource)) }
+                            td { (in_units(resource, exempt.declared)) }
+                            td.text { (exempt.remedy) }
+                        }
+                    }
+                }
+            } }
         }
     }
 }
@@ -91,26 +116,20 @@ fn errors(backtest: &Backtest, resource: Resource) -> Markup {
 }
 
 fn overview(backtest: &Backtest, ranked: &[Placed]) -> Markup {
-    const COLUMNS: [&str; 6] = ["coverage", "slack", "declared", "quota", "ratio", "freed"];
     html! {
         div.scroll { table {
             thead {
-                tr { th {} @for (resource, _) in backtest.resources() { th colspan=(COLUMNS.len()) { (label(resource)) } } }
-                tr { th { "namespace" } @for _ in backtest.resources() { @for column in COLUMNS { th { (column) } } } }
+                tr { th {} @for (resource, _) in backtest.resources() { th colspan=(REQUEST_COLUMNS.len()) { (label(resource)) } } }
+                tr { th { "namespace" } @for _ in backtest.resources() { @for column in REQUEST_COLUMNS { th { (column) } } } }
             }
             @for (place, namespace) in ranked {
                 tr {
                     td { a href={ "#n" (place) } { (namespace.namespace) } @if !namespace.active { span.soft { " ended" } } }
                     @for (resource, _) in backtest.resources() {
                         @if let Some(figures) = &namespace.resources[resource] {
-                            td.bad[is_outlier(figures.coverage, backtest.quantile)] { (percent(figures.coverage)) }
-                            td { (percent(figures.slack)) }
-                            td { (figures.declared.map_or("-".to_owned(), |declared| resource.show(declared))) }
-                            td { (resource.show(figures.quota)) }
-                            td { (format!("{:.2}", figures.ratio)) }
-                            td { (resource.show(figures.freed_at_most)) }
+                            @for cell in request_cells(resource, figures) { td { (cell) } }
                         } @else {
-                            td colspan=(COLUMNS.len()) {}
+                            td colspan=(REQUEST_COLUMNS.len()) {}
                         }
                     }
                 }
@@ -160,12 +179,14 @@ fn quota_scores(backtest: &Backtest, ranked: &[Placed]) -> Markup {
     }
 }
 
-fn figure(name: &str, resource: Resource, figures: &Figures) -> Markup {
+fn figure(name: &str, resource: Resource, figures: &Figures, quantile: f64) -> Markup {
     html! {
         figure {
             (chart(&figures.timeline, resource, &format!("{} of {name} against its bound and quota", label(resource))))
             figcaption {
-                b { (label(resource)) } ", coverage " (percent(figures.coverage)) ". "
+                b { (label(resource)) } ", coverage "
+                span.bad[is_outlier(figures.coverage, quantile)] { (percent(figures.coverage)) }
+                ", slack " (percent(figures.slack)) ". "
                 "Quota " b { (resource.show(figures.quota)) } " (" (figures.quota_reason) "). "
                 "Ratio " b { (format!("{:.2}", figures.ratio)) } " (" (figures.ratio_reason) ")."
                 @if figures.quota_short_slots > 0 {
@@ -207,8 +228,6 @@ fn method(backtest: &Backtest) -> Markup {
                 "Declared requests over the sized ones; the share of the nodes' slots in which usage passed the node's size; "
                 "and the share of all usage that did not fit. No rule may raise a request, or change an exempt one."
             }
-            dt { "Squeezed" }
-            dd { "A slot in which usage was above what the shrunk Pods reserved, yet within what they had declared." }
         }
     }
 }
@@ -227,18 +246,24 @@ pub fn render(backtest: &Backtest) -> String {
         div.verdict.warn[verdict.held != Some(true)] {
             p { (verdict.headline) }
             @for line in verdict.details.iter().chain(&backtest.notes) { p { (line) } }
+            @if verdict.policy.is_some() { p { a href="#next" { "The next step: a policy to start from" } } }
         }
         (cards(backtest))
+        h2 { "Quotas now, and with Tidemark" }
+        p.soft {
+            "As of the history's end, with those that free most first. CPU is in cores. Declared is the sum of the Pods' requests, "
+            "and the ratio is how many times that is of what they would be given. Tidemark's quota follows demand, so it can be small."
+        }
+        (overview(backtest, &ranked))
+        (exempt(backtest))
         (packing(backtest))
         (quota_scores(backtest, &ranked))
+        h2 { "Did the forecasts hold?" }
+        @for line in &verdict.forecasts { p { (line) } }
         @if verdict.held.is_some() {
-            h2 { "Against the usual rules" }
             p.soft { "Lower loss is better. The VPA and Koordinator rules were made to size containers and nodes, not to bound a peak." }
             div.pair { @for (resource, totals) in backtest.resources() { (models(resource, totals)) } }
         }
-        h2 { "Suggested quotas and ratios" }
-        p.soft { "As of each namespace's last sample, with those that free most first. CPU is in cores." }
-        (overview(backtest, &ranked))
         @if verdict.held.is_some() {
             h2 { "Forecast error" }
             p.soft { "Each cell is the worst forecast of " (backtest.span.bucket_length()) ". Blank is warm-up or a gap. Times are UTC." }
@@ -253,13 +278,18 @@ pub fn render(backtest: &Backtest) -> String {
                 h3 { (namespace.namespace) }
                 div.pair {
                     @for (resource, figures) in namespace.resources.iter() {
-                        @if let Some(figures) = figures { (figure(&namespace.namespace, resource, figures)) }
+                        @if let Some(figures) = figures { (figure(&namespace.namespace, resource, figures, backtest.quantile)) }
                     }
                 }
             }
         }
         h2 { "How to read this" }
         (method(backtest))
+        @if let Some(policy) = &verdict.policy {
+            h2 #next { "The next step" }
+            p { "Install Tidemark, and apply this policy. It is fitted to this history, and only observes." }
+            pre { (policy) }
+        }
     };
     page("Tidemark backtest", body)
 }

@@ -7,6 +7,7 @@ use tidemark_features::{DAY, HOUR, Slot, horizon, is_labelled};
 use tidemark_model::{Kind, pinball};
 
 use crate::quota_score::{DemandSample, QuotaScorer};
+use crate::sized::SizedRequests;
 use crate::tide::Tide;
 
 pub(crate) const MODELS: usize = Kind::ALL.len();
@@ -23,25 +24,11 @@ pub(crate) struct Rules {
 impl Rules {
     /// For a history of this many slots. One too short for the usual rules is scored from its second day.
     pub fn new(slots: i64, quantile: f64) -> Self {
-        match slots > 4 * DAY + HOUR {
-            true => Self { quantile, warm_up: 3 * DAY, least_scored: DAY },
-            false => Self { quantile, warm_up: DAY, least_scored: 0 },
+        if slots > 4 * DAY + HOUR {
+            Self { quantile, warm_up: 3 * DAY, least_scored: DAY }
+        } else {
+            Self { quantile, warm_up: DAY, least_scored: 0 }
         }
-    }
-}
-
-/// A namespace's requests if all its Pods were created now, in cores or bytes.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct SizedRequests {
-    pub declared: f64,
-    pub requested: f64,
-    /// The part of the declared requests that must be left alone.
-    pub exempt: f64,
-}
-
-impl SizedRequests {
-    pub fn ratio(&self) -> f64 {
-        if self.requested > 0.0 { self.declared / self.requested } else { 1.0 }
     }
 }
 

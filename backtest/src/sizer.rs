@@ -41,7 +41,7 @@ impl NamespaceSizer {
         }
         for slot in (newest.0 - step + 1..=newest.0).map(Slot) {
             match way {
-                Way::ByWorkload => self.profiles.observe(workload.name, slot, &workload.sample),
+                Way::ByWorkload => self.profiles.observe(&workload.name, slot, &workload.sample),
                 Way::ByNamespace => self.note_peaks(workload, slot),
             }
         }
@@ -52,7 +52,7 @@ impl NamespaceSizer {
             workload.sample.containers.iter().filter(|(_, it)| it.used != PerResource::default())
         {
             let used = PerResource::from_fn(|resource| container.used[resource].unwrap_or(0.0));
-            self.peaks.note(workload.name, name, used, slot.unix_seconds());
+            self.peaks.note(&workload.name, name, used, slot.unix_seconds());
         }
     }
 
@@ -68,9 +68,9 @@ impl NamespaceSizer {
         let mut inputs = ShrinkInputs { now: slot.unix_seconds(), ..ShrinkInputs::default() };
         inputs.grants[resource] = grant(resource, &offer);
         match way {
-            Way::ByNamespace => inputs.peaks = self.peaks.of(workload.name),
+            Way::ByNamespace => inputs.peaks = self.peaks.of(&workload.name),
             Way::ByWorkload => {
-                let profile = self.profiles.of(workload.name);
+                let profile = self.profiles.of(&workload.name);
                 inputs.sizing =
                     Some(WorkloadSizing { profile, images: &images, ..WorkloadSizing::default() });
             }
@@ -83,10 +83,10 @@ impl NamespaceSizer {
 }
 
 /// Takes the exempt workloads out of what a namespace's ratio is learned from, as the operator does.
-pub(crate) fn note_exempt<'a, 'b: 'a>(
+pub(crate) fn note_exempt<'a>(
     reading: &mut Reading,
     resource: Resource,
-    workloads: impl Iterator<Item = &'a ReplayedWorkload<'b>> + Clone,
+    workloads: impl Iterator<Item = &'a ReplayedWorkload> + Clone,
 ) {
     if workloads.clone().all(|workload| workload.exemptions[resource].is_none()) {
         return;

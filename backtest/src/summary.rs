@@ -6,11 +6,13 @@ use tidemark_engine::Engine;
 use tidemark_features::{DAY, PerResource, Resource, Slot};
 use tidemark_history::{Dropped, History};
 
+use crate::exempt;
 use crate::figures::{Figures, Namespace, Totals};
 use crate::options::Options;
 use crate::packing::PackingScore;
 use crate::quota_score::QuotaScore;
 use crate::score::{Rules, Scorer, Sums};
+use crate::sized::ExemptWorkloads;
 use crate::verdict::Verdict;
 
 /// What a replay leaves of one resource.
@@ -18,6 +20,7 @@ pub(crate) struct Replayed {
     pub engine: Engine,
     /// One for each namespace.
     pub scorers: Vec<Option<Scorer>>,
+    pub exempt: Vec<ExemptWorkloads>,
     pub packing: Vec<PackingScore>,
     /// How many are known by name.
     pub workloads: usize,
@@ -34,7 +37,7 @@ pub struct Backtest {
     pub oversell_by: &'static str,
     /// How many workloads the history names.
     pub workloads: usize,
-    /// The nodes of the packing scores.
+    /// The nodes of the verdict and of the packing scores.
     pub node_size: PerResource<f64>,
     pub ratio_caps: PerResource<f64>,
     /// Each namespace's first days, which are not scored.
@@ -60,6 +63,7 @@ impl Backtest {
         mut replayed: PerResource<Replayed>,
     ) -> Self {
         let mut namespaces = Vec::new();
+        let mut positions = Vec::new();
         for (position, name) in history.namespaces().iter().enumerate() {
             let (Some(outlook), Some(of_memory)) =
                 (replayed.cpu.engine.forecast(name), replayed.memory.engine.forecast(name))
@@ -71,9 +75,13 @@ impl Backtest {
                 scorer.finish(rules);
                 let forecast =
                     &PerResource { cpu: &outlook, memory: &of_memory }[resource].resources[resource];
-                Some(Figures::new(scorer, forecast.as_ref()?, outlook.slot, options.way))
+                let figures = Figures::new(scorer, forecast.as_ref()?, outlook.slot, last, options.way);
+                let present_quota = options.cluster.quotas.get(name).and_then(|quota| quota[resource]);
+                Some(Figures { present_quota, ..figures })
             });
-            let (last_sample, active) = (outlook.slot.to_string(), last - outlook.slot <= DAY);
+            let last_sample = outlook.slot.to_string();
+            let active = last - outlook.slot <= DAY;
+            positions.push(position);
             namespaces.push(Namespace { namespace: name.clone(), last_sample, active, resources });
         }
         let totals = PerResource::from_fn(|resource: Resource| {
@@ -83,10 +91,13 @@ impl Backtest {
             let counts =
                 |s: &&Scorer| s.sums.scored as i64 * s.step() > rules.least_scored && s.sums.peak > 0.0;
             let counted: Vec<&Sums> = series.filter(counts).map(|scorer| &scorer.sums).collect();
-            let active = namespaces.iter().filter(|namespace| namespace.active);
-            let active: Vec<&Figures> =
-                active.filter_map(|namespace| namespace.resources[resource].as_ref()).collect();
-            Some(Totals::new(&counted, &active, quota_score, replayed[resource].packing.clone()))
+            let figures = || namespaces.iter().map(|namespace| namespace.resources[resource].as_ref());
+            let declaring: Vec<&Figures> = figures().flatten().filter(|it| it.declared_now).collect();
+            let exempt = positions.iter().zip(figures());
+            let exempt =
+                exempt.filter_map(|(at, figures)| Some((&replayed[resource].exempt[*at], figures?.exempt)));
+            let packing = replayed[resource].packing.clone();
+            Some(Totals::new(&counted, &declaring, exempt::by_reason(exempt), quota_score, packing))
         });
         let workloads = replayed.cpu.workloads;
         Self {

@@ -1,119 +1,119 @@
-//! The figures of a backtest, put into words.
+//! What a backtest comes to, in words. What a manager asks comes first, and how well the model did last.
 
 use serde::Serialize;
 use tidemark_features::{PerResource, Resource};
-use tidemark_model::Kind;
+use tidemark_policy::way::Way;
 
 use crate::figures::{Namespace, Totals};
 use crate::options::Options;
-use crate::packing::{FILL, PackingScore};
-use crate::quota_score::QuotaScore;
+use crate::outcome::Outcome;
+use crate::packing::FILL;
+use crate::starting_policy::starting_policy;
+use crate::wording::{counted, in_sentence, in_units, label, packing_cells, percent, rare_percent};
 
 /// The bounds count as having held if they missed at most this many times as often as they may.
 const TOLERANCE: f64 = 1.5;
 /// A namespace is pointed out when it misses this much more than it may.
 const OUTLIER: f64 = 0.041;
 
+const NAMED_OUTLIERS: usize = 5;
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Verdict {
-    /// `None` if the history was too short to tell.
-    pub held: Option<bool>,
+    /// Nodes and money.
     pub headline: String,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// What would have gone wrong, and then how the headline comes about.
     pub details: Vec<String>,
-}
-
-pub fn percent(share: Option<f64>) -> String {
-    match share {
-        // 99.96% is not 100%, and must not look like it.
-        Some(share) if (0.9995..1.0).contains(&share) => ">99.9%".to_owned(),
-        Some(share) => format!("{:.1}%", 100.0 * share),
-        None => "-".to_owned(),
-    }
-}
-
-/// An amount in cores or GiB.
-pub fn in_units(resource: Resource, amount: f64) -> String {
-    let (unit, size) = resource.unit();
-    format!("{:.*} {unit}", usize::from(amount > 0.0 && amount / size < 100.0), amount / size)
-}
-
-pub fn label(resource: Resource) -> &'static str {
-    ["CPU", "Memory"][resource as usize]
-}
-
-pub fn model_label(model: Kind) -> &'static str {
-    ["Tidemark", "daily max", "VPA's rule", "Koordinator's rule", "cyclic formula"][model as usize]
+    /// Whether the bounds held. `None` if the history was too short to tell.
+    pub held: Option<bool>,
+    /// The same in words.
+    pub forecasts: Vec<String>,
+    /// A QuotaPolicy to start from, as YAML.
+    pub policy: Option<String>,
 }
 
 pub(crate) fn is_outlier(coverage: Option<f64>, quantile: f64) -> bool {
     coverage.is_some_and(|coverage| coverage < quantile - OUTLIER)
 }
 
-/// The columns of a table of quota scores.
-pub const QUOTA_COLUMNS: [&str; 5] = ["rises", "foreseen", "raised on the spot", "waited", "quota / demand"];
-
-/// A quota's score, in the order of [`QUOTA_COLUMNS`].
-pub fn quota_cells(score: &QuotaScore) -> [String; 5] {
-    // One wait in thousands of rises is not none, and must not look like it.
-    let share = |share: Option<f64>| match share {
-        Some(share) if share > 0.0 && share < 0.0005 => "<0.1%".to_owned(),
-        _ => percent(share),
+fn headline(outcome: &Outcome) -> String {
+    let Some((before, after)) = outcome.as_declared.zip(outcome.with_tidemark) else {
+        return "The history ends with no requests, so it cannot tell how many nodes Tidemark would save."
+            .into();
     };
-    [
-        score.rises.to_string(),
-        share(score.foreseen),
-        share(score.raised_on_the_spot),
-        share(score.waited),
-        score.size_over_demand.map_or("-".to_owned(), |size| format!("{size:.2}")),
-    ]
-}
-
-fn quota_sentence(resource: Resource, score: &QuotaScore) -> String {
-    let [rises, foreseen, on_the_spot, waited, size] = quota_cells(score);
-    let mut text = format!("{} quotas: ", label(resource));
-    if score.rises == 0 {
-        text += "demand never rose.";
-    } else {
-        let noun = if score.rises == 1 { "rise" } else { "rises" };
-        text += &format!(
-            "of {rises} {noun} in demand, {foreseen} were foreseen, {on_the_spot} needed a raise on the spot, \
-             and {waited} would have waited."
+    if after.nodes >= before.nodes {
+        return format!(
+            "Tidemark would save no node: the requests still fill {}.",
+            counted(after.nodes, "node")
         );
     }
-    if score.size_over_demand.is_some() {
-        text += &format!(" On average the quotas were {size} times the demand.");
+    let saved =
+        format!("Tidemark would save {} of {}", before.nodes - after.nodes, counted(before.nodes, "node"));
+    match outcome.money_saved_a_month {
+        Some(money) => format!("{saved}, which cost {money:.0} a month at the prices given."),
+        None => format!("{saved}. With --cpu-price and --memory-price, it tells the money too."),
     }
-    text
 }
 
-/// The columns of a table of packing scores.
-pub const PACKING_COLUMNS: [&str; 3] = ["gain", "overloaded", "unmet"];
-
-/// A small share, in which a rare harm does not look like none.
-fn rare_percent(share: f64) -> String {
-    if share > 0.0 && share < 0.000_005 { "<0.001%".to_owned() } else { format!("{:.3}%", 100.0 * share) }
+fn overload(outcome: &Outcome) -> String {
+    const MINUTES_A_MONTH: f64 = 730.0 * 60.0;
+    match outcome.overloaded {
+        Some(0.0) => "No node would have been overloaded.".into(),
+        Some(share) => format!(
+            "A node would have been overloaded {} of the time, which is {} a month.",
+            rare_percent(share),
+            counted((share * MINUTES_A_MONTH).ceil() as u64, "minute")
+        ),
+        None => "How often a node would have been overloaded is not known: that takes 8 days of history by workload, and a cap above 1.".into(),
+    }
 }
 
-/// A packing score, in the order of [`PACKING_COLUMNS`].
-pub fn packing_cells(score: &PackingScore) -> [String; 3] {
-    [format!("{:.2}", score.gain), rare_percent(score.overloaded), rare_percent(score.unmet)]
+fn waits(outcome: &Outcome) -> String {
+    match (outcome.scale_ups_that_waited, outcome.scale_ups) {
+        (_, 0) => "No scale-up would have waited for its quota: the days that are scored have none.".into(),
+        (waited, all) => {
+            format!("{waited} of the tenants' {} would have waited for a quota.", counted(all, "scale-up"))
+        }
+    }
 }
 
-/// How the Pods were packed.
-pub fn packing_method(node_size: PerResource<f64>) -> String {
-    let [cores, memory] = Resource::ALL.map(|resource| resource.show(node_size[resource]));
-    format!(
-        "From the second week on, all Pods are placed on nodes of {cores} cores and {memory}, filled to {:.0}%, and stay for a day.",
-        100.0 * FILL
-    )
+/// Which nodes are counted, and which resource fills them.
+fn nodes(outcome: &Outcome, totals: &PerResource<Option<Totals>>, options: &Options) -> Option<String> {
+    let (before, after) = outcome.as_declared.zip(outcome.with_tidemark)?;
+    let [cores, memory] = Resource::ALL.map(|resource| in_units(resource, options.node_size[resource]));
+    let origin = if options.cluster.node_size == Some(options.node_size) {
+        format!("the mean of the cluster's {}", options.cluster.nodes)
+    } else {
+        "see --node-cpu and --node-memory".to_owned()
+    };
+    let mut text =
+        format!("Nodes have {cores} and {memory} ({origin}), and are filled to {:.0}%. ", 100.0 * FILL);
+    let is_unknown = |resource: &Resource| totals[*resource].as_ref().is_none_or(|it| it.declared.is_none());
+    text += &match Resource::ALL.iter().find(|resource| is_unknown(resource)) {
+        Some(unknown) => {
+            format!("The requests for {} are not known, and may need more.", in_sentence(*unknown))
+        }
+        None if before.scarcer == after.scarcer => {
+            format!("The scarcer resource is {}.", in_sentence(after.scarcer))
+        }
+        None => format!(
+            "The scarcer resource is {} now, and would be {}.",
+            in_sentence(before.scarcer),
+            in_sentence(after.scarcer)
+        ),
+    };
+    Some(text)
 }
 
 fn overselling(resource: Resource, totals: &Totals, options: &Options) -> String {
     let cap = options.settings.caps[resource];
-    let (label, name) = (label(resource), resource.name());
+    let label = label(resource);
+    let name = resource.name();
     let Some(declared) = totals.declared else {
         return format!(
-            "{label}: the history has no {name}_requests, so quotas follow usage alone and nothing is oversold."
+            "{label}: the history ends with no {name}_requests, so quotas follow usage alone and nothing is oversold."
         );
     };
     if cap <= 1.0 {
@@ -129,21 +129,61 @@ fn overselling(resource: Resource, totals: &Totals, options: &Options) -> String
         freed += &format!(" Exempt workloads keep {}.", in_units(resource, totals.exempt));
     }
     if let Some(ours) = totals.packing.first() {
-        let [gain, overloaded, _] = packing_cells(ours);
-        return format!(
-            "{freed} From the second week on, {gain} times the requests would have fit, with nodes overloaded {overloaded} of the time."
-        );
+        let [gain, ..] = packing_cells(ours);
+        return format!("{freed} From the second week on, {gain} times the requests would have fit.");
     }
     let resized = totals.resize_gain.zip(totals.resize_squeezed).map_or(String::new(), |(gain, squeezed)| {
         format!(" With in-place resize, {gain:.2} times and {:.2}%.", 100.0 * squeezed)
     });
     match totals.gain.zip(totals.squeezed) {
         Some((gain, squeezed)) => format!(
-            "{freed} Over the history, {gain:.2} times the requests would have fit, with {:.2}% of slots squeezed.{resized}",
+            "{freed} Over the history, {gain:.2} times the requests would have fit, and usage would have passed the lowered requests {:.2}% of the time.{resized}",
             100.0 * squeezed
         ),
         None => freed,
     }
+}
+
+/// Whether the bounds held, and that in words.
+fn forecasts(
+    totals: &PerResource<Option<Totals>>,
+    namespaces: &[Namespace],
+    quantile: f64,
+) -> (Option<bool>, Vec<String>) {
+    let coverages =
+        totals.iter().filter_map(|(resource, totals)| Some((resource, totals.as_ref()?.coverage?)));
+    let coverages: Vec<(Resource, f64)> = coverages.collect();
+    let allowed = TOLERANCE * (1.0 - quantile);
+    let held =
+        (!coverages.is_empty()).then(|| coverages.iter().all(|(_, coverage)| 1.0 - coverage <= allowed));
+    let shares = coverages
+        .iter()
+        .map(|(resource, it)| format!("{} of slots for {}", percent(Some(*it)), in_sentence(*resource)));
+    let shares = shares.collect::<Vec<_>>().join(" and ");
+    let target = percent(Some(quantile));
+    let mut sentences = vec![match held {
+        Some(true) => format!("The bounds held in {shares}, against a target of {target}."),
+        Some(false) => {
+            format!("The bounds missed too often: they held in {shares}, against a target of {target}.")
+        }
+        None => {
+            "There is too little usage to score: a namespace needs over a day of it, and a week is better."
+                .to_owned()
+        }
+    }];
+    let misses_often = |namespace: &&Namespace| {
+        namespace.resources.iter().any(|(_, it)| is_outlier(it.as_ref().and_then(|it| it.coverage), quantile))
+    };
+    let outliers: Vec<&str> =
+        namespaces.iter().filter(misses_often).map(|it| it.namespace.as_str()).collect();
+    if !outliers.is_empty() {
+        let mut named = outliers[..outliers.len().min(NAMED_OUTLIERS)].join(", ");
+        if outliers.len() > NAMED_OUTLIERS {
+            named += &format!(" and {} more", outliers.len() - NAMED_OUTLIERS);
+        }
+        sentences.push(format!("Coverage is under {} in {named}.", percent(Some(quantile - OUTLIER))));
+    }
+    (held, sentences)
 }
 
 impl Verdict {
@@ -153,51 +193,32 @@ impl Verdict {
         options: &Options,
         has_workloads: bool,
     ) -> Self {
-        let settings = options.settings;
+        let outcome = Outcome::new(totals, options);
         let present = || totals.iter().filter_map(|(resource, totals)| Some((resource, totals.as_ref()?)));
-        let coverages: Vec<(Resource, f64)> =
-            present().filter_map(|(resource, t)| Some((resource, t.coverage?))).collect();
-        let allowed = TOLERANCE * (1.0 - settings.quantile);
-        let held =
-            (!coverages.is_empty()).then(|| coverages.iter().all(|(_, coverage)| 1.0 - coverage <= allowed));
-        let shares = coverages.iter().map(|(resource, c)| {
-            format!("{} of slots for {}", percent(Some(*c)), ["CPU", "memory"][*resource as usize])
-        });
-        let (shares, target) = (shares.collect::<Vec<_>>().join(" and "), percent(Some(settings.quantile)));
-        let headline = match held {
-            Some(true) => format!("The bounds held in {shares}, against a target of {target}."),
-            Some(false) => format!("The bounds missed too often: they held in {shares}, against a target of {target}."),
-            None => "There is too little usage to score: a namespace needs over a day of it, and a week is better.".to_owned(),
-        };
-
         let mut details = Vec::new();
-        for (resource, totals) in present() {
-            if let Some(score) = &totals.quota_score {
-                details.push(quota_sentence(resource, score));
-            }
+        if outcome.as_declared.is_some() {
+            details = vec![overload(&outcome), waits(&outcome)];
         }
-        details.extend(present().map(|(resource, t)| overselling(resource, t, options)));
+        details.extend(nodes(&outcome, totals, options));
+        details.extend(present().map(|(resource, totals)| overselling(resource, totals, options)));
         if !has_workloads && present().any(|(_, totals)| totals.freed_at_most > 0.0) {
             details.push(
                 "The history names no workloads, so each namespace was sized as if it were one Pod. Real workloads free less."
                     .to_owned(),
             );
+        } else if has_workloads && options.way == Way::ByNamespace {
+            details.push(
+                "Sizing each workload by itself mostly frees more: try --oversell-by workload.".to_owned(),
+            );
         }
-        let outlier = |namespace: &&Namespace| {
-            namespace
-                .resources
-                .iter()
-                .any(|(_, figures)| is_outlier(figures.as_ref().and_then(|f| f.coverage), settings.quantile))
-        };
-        let outliers: Vec<&str> =
-            namespaces.iter().filter(outlier).map(|namespace| namespace.namespace.as_str()).collect();
-        if !outliers.is_empty() {
-            let more =
-                if outliers.len() > 5 { format!(" and {} more", outliers.len() - 5) } else { String::new() };
-            let (floor, named) =
-                (percent(Some(settings.quantile - OUTLIER)), outliers[..outliers.len().min(5)].join(", "));
-            details.push(format!("Coverage is under {floor} in {named}{more}."));
+        let (held, forecasts) = forecasts(totals, namespaces, options.settings.quantile);
+        Self {
+            headline: headline(&outcome),
+            outcome,
+            details,
+            held,
+            forecasts,
+            policy: starting_policy(namespaces, options),
         }
-        Self { held, headline, details }
     }
 }

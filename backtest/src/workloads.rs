@@ -2,8 +2,9 @@
 
 mod workload;
 
-use std::collections::btree_map;
+use std::collections::{BTreeMap, HashMap};
 use std::iter::Peekable;
+use std::sync::Arc;
 
 use tidemark_features::{DAY, Reading, Resource, Signal, Slot};
 use tidemark_history::prometheus::{WorkloadHistory, WorkloadId, WorkloadSlot};
@@ -11,24 +12,40 @@ use tidemark_history::{History, Row, WorkloadRow, WorkloadSeries};
 
 pub use self::workload::ReplayedWorkload;
 
-/// A workload's position, and its slots from Prometheus that are still to come.
-type MeasuredSlots<'a> = (usize, Peekable<btree_map::Iter<'a, Slot, WorkloadSlot>>);
+/// One page of the workloads from Prometheus, in a form that several replays can share.
+pub struct MeasuredPage(Vec<(WorkloadId, Arc<BTreeMap<Slot, WorkloadSlot>>)>);
+
+impl From<WorkloadHistory> for MeasuredPage {
+    fn from(page: WorkloadHistory) -> Self {
+        Self(page.workloads.into_iter().map(|(id, slots)| (id, Arc::new(slots))).collect())
+    }
+}
+
+/// One namespace's workloads from Prometheus.
+#[derive(Default)]
+struct MeasuredWorkloads {
+    /// The position of each that has been seen, by its name.
+    positions: HashMap<Arc<str>, usize>,
+    /// Those of the newest page, each with its position.
+    page: Vec<(usize, Arc<BTreeMap<Slot, WorkloadSlot>>)>,
+}
 
 /// Where a namespace's workloads are known from.
-enum Source<'a> {
-    /// Nowhere. The workload at this position stands for them all.
+enum Source {
+    /// Nowhere, so far. The workload at this position stands for them all.
     StandIn(usize),
     File,
-    Prometheus(Vec<MeasuredSlots<'a>>),
+    Prometheus(MeasuredWorkloads),
 }
 
 pub struct WorkloadReplay<'a> {
-    /// In order of namespace and name.
-    pub workloads: Vec<ReplayedWorkload<'a>>,
+    /// Those of a file are in order of namespace and name.
+    pub workloads: Vec<ReplayedWorkload>,
     /// The positions of the workloads that the last row has spoken of.
     pub present: Vec<usize>,
     /// One for each namespace.
-    sources: Vec<Source<'a>>,
+    sources: Vec<Source>,
+    namespaces: &'a [String],
     file_rows: Peekable<Box<dyn Iterator<Item = WorkloadRow> + Send + 'a>>,
     /// For each series of the file, the position of its workload, and of its container in that.
     places: Vec<(usize, usize)>,
@@ -40,18 +57,17 @@ pub struct WorkloadReplay<'a> {
 }
 
 impl<'a> WorkloadReplay<'a> {
-    /// `measured` is what Prometheus knows of the workloads, if the history is from there.
-    pub fn new(history: &'a History, measured: &'a WorkloadHistory) -> Self {
+    pub fn new(history: &'a History) -> Self {
         let file_rows: Box<dyn Iterator<Item = WorkloadRow> + Send> = Box::new(history.workload_rows());
-        let last_slots = measured.workloads.values().filter_map(|slots| slots.keys().next_back());
         let mut replay = Self {
             workloads: Vec::new(),
             present: Vec::new(),
             sources: Vec::new(),
+            namespaces: history.namespaces(),
             file_rows: file_rows.peekable(),
             places: Vec::new(),
             readings: Vec::new(),
-            last_measured: last_slots.max().copied().unwrap_or_default(),
+            last_measured: Slot::default(),
             newest: None,
             closest: None,
         };
@@ -60,14 +76,13 @@ impl<'a> WorkloadReplay<'a> {
             let own;
             (own, series) = series.split_at(series.partition_point(|it| it.namespace == namespace));
             let source =
-                replay.add_from_file(name, own).or_else(|| replay.add_measured(namespace, name, measured));
-            let source = source.unwrap_or_else(|| replay.add_stand_in(namespace, name));
+                replay.add_from_file(name, own).unwrap_or_else(|| replay.add_stand_in(namespace, name));
             replay.sources.push(source);
         }
         replay
     }
 
-    fn add_from_file(&mut self, namespace_name: &str, series: &'a [WorkloadSeries]) -> Option<Source<'a>> {
+    fn add_from_file(&mut self, namespace_name: &str, series: &[WorkloadSeries]) -> Option<Source> {
         for containers in series.chunk_by(|a, b| a.workload == b.workload) {
             let first = &containers[0];
             let mut workload = ReplayedWorkload::new(first.namespace, namespace_name, &first.workload);
@@ -80,29 +95,43 @@ impl<'a> WorkloadReplay<'a> {
         (!series.is_empty()).then_some(Source::File)
     }
 
-    /// `None` if no workload's requests are known, as without kube-state-metrics.
-    fn add_measured(
-        &mut self,
-        namespace: usize,
-        name: &str,
-        measured: &'a WorkloadHistory,
-    ) -> Option<Source<'a>> {
-        let first = WorkloadId { namespace: name.into(), workload: String::new() };
-        let own: Vec<_> =
-            measured.workloads.range(first..).take_while(|(id, _)| id.namespace == name).collect();
+    /// Takes the next page from Prometheus, before the rows of its time.
+    pub fn turn_to(&mut self, page: &MeasuredPage) {
+        let last_slots = page.0.iter().filter_map(|(_, slots)| slots.keys().next_back());
+        let Some(last) = last_slots.max() else { return };
+        self.last_measured = *last;
+        for source in &mut self.sources {
+            if let Source::Prometheus(measured) = source {
+                measured.page.clear();
+            }
+        }
         let declares = |slot: &WorkloadSlot| Resource::ALL.into_iter().any(|it| slot.declared[it].is_some());
-        if !own.iter().any(|(_, slots)| slots.values().any(declares)) {
-            return None;
+        for own in page.0.chunk_by(|a, b| a.0.namespace == b.0.namespace) {
+            let Ok(namespace) = self.namespaces.binary_search(&own[0].0.namespace) else { continue };
+            let source = &mut self.sources[namespace];
+            // Without kube-state-metrics no workload's requests are known, and the stand-in stays.
+            if matches!(source, Source::StandIn(_))
+                && own.iter().any(|(_, slots)| slots.values().any(declares))
+            {
+                *source = Source::Prometheus(MeasuredWorkloads::default());
+            }
+            let Source::Prometheus(measured) = source else { continue };
+            for (id, slots) in own {
+                let position = *measured.positions.entry(id.workload.as_str().into()).or_insert_with(|| {
+                    self.workloads.push(ReplayedWorkload::new(namespace, &id.namespace, &id.workload));
+                    self.workloads.len() - 1
+                });
+                measured.page.push((position, slots.clone()));
+            }
         }
-        let mut all = Vec::new();
-        for (id, slots) in own {
-            all.push((self.workloads.len(), slots.iter().peekable()));
-            self.workloads.push(ReplayedWorkload::new(namespace, name, &id.workload));
-        }
-        Some(Source::Prometheus(all))
     }
 
-    fn add_stand_in(&mut self, namespace: usize, namespace_name: &str) -> Source<'a> {
+    /// Whether the namespace's workloads are from Prometheus, which has only the Pods that were measured.
+    pub fn are_measured(&self, namespace: usize) -> bool {
+        matches!(self.sources[namespace], Source::Prometheus(_))
+    }
+
+    fn add_stand_in(&mut self, namespace: usize, namespace_name: &str) -> Source {
         let mut stand_in = ReplayedWorkload::new(namespace, namespace_name, "");
         stand_in.is_stand_in = true;
         stand_in.add_container("");
@@ -115,7 +144,7 @@ impl<'a> WorkloadReplay<'a> {
         self.workloads.iter().filter(|workload| !workload.is_stand_in).count()
     }
 
-    pub fn present(&self) -> impl Iterator<Item = &ReplayedWorkload<'a>> + Clone {
+    pub fn present(&self) -> impl Iterator<Item = &ReplayedWorkload> + Clone {
         self.present.iter().map(|position| &self.workloads[*position])
     }
 
@@ -143,15 +172,12 @@ impl<'a> WorkloadReplay<'a> {
                 self.present.push(*position);
             }
             Source::File => self.advance_file(row),
-            Source::Prometheus(all) => {
+            Source::Prometheus(measured) => {
                 // Workloads are read in whole slots, so the last of those stands for the one that has begun.
                 let newest = row.slot.min(self.last_measured);
-                for (position, slots) in all {
-                    let workload = &mut self.workloads[*position];
-                    while let Some((slot, measured)) = slots.next_if(|(slot, _)| **slot <= newest) {
-                        workload.take_measured(*slot, measured);
-                    }
-                    if workload.last_row == newest {
+                for (position, slots) in &measured.page {
+                    if let Some(slot) = slots.get(&newest) {
+                        self.workloads[*position].take_measured(newest, slot);
                         self.present.push(*position);
                     }
                 }

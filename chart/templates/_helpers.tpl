@@ -52,3 +52,28 @@ securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false,
 {{- define "tidemark.unprivileged" -}}
 securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, fsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
 {{- end }}
+
+{{/* Empty unless the webhooks are served. */}}
+{{- define "tidemark.webhook" -}}
+{{ if and .Values.webhook.enabled (not .Values.readOnly) }}true{{ end }}
+{{- end }}
+
+{{/* prometheus.selector as PromQL, without braces. `--set` often takes a value's quotes away. */}}
+{{- define "tidemark.matchers" -}}
+{{- $matchers := list }}
+{{- range regexFindAll `\w+\s*(=~|!~|!=|=)\s*("([^"\\]|\\.)*"|[^\s,}]+)` .Values.prometheus.selector -1 }}
+{{- $matchers = append $matchers (regexReplaceAll `^(\w+)\s*(=~|!~|!=|=)\s*([^"\s~].*)$` . `${1}${2}"${3}"`) }}
+{{- end }}
+{{- join "," $matchers }}
+{{- end }}
+
+{{/* Takes a text with PromQL in it and matchers, and adds those to every metric. */}}
+{{- define "tidemark.narrowed" -}}
+{{- $text := first . }}
+{{- with last . }}
+{{- $text = regexReplaceAll `\b((?:tidemark|apiserver)_\w+)([^\w{]|$)` $text "${1}{}${2}" }}
+{{- $text = regexReplaceAll `\b((?:tidemark|apiserver)_\w+)\{` $text "${1}{MATCHERS," }}
+{{- $text = $text | replace "MATCHERS,}" "MATCHERS}" | replace "MATCHERS" . }}
+{{- end }}
+{{- $text }}
+{{- end }}

@@ -1,4 +1,4 @@
-{{- if and .Values.webhook.enabled .Values.webhook.certManager.enabled }}
+{{- if and (include "tidemark.webhook" .) .Values.webhook.certManager.enabled }}
 {{- $name := include "tidemark.name" . }}
 {{- $issuer := .Values.webhook.certManager.issuerRef }}
 {{- if not $issuer }}

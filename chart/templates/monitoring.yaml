@@ -1,4 +1,5 @@
 {{- $name := include "tidemark.name" . }}
+{{- $matchers := include "tidemark.matchers" . }}
 {{- if .Values.serviceMonitor.enabled }}
 # The metrics that name a namespace need a token with the right to read every forecast.
 apiVersion: v1
@@ -44,7 +45,11 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "tidemark.meta" (list . "") | nindent 2 }}
     {{- with .Values.prometheusRule.labels }}{{ toYaml . | nindent 4 }}{{ end }}
-spec: {{- .Files.Get "alerts/rules.yaml" | replace "docs/runbooks.md" .Values.prometheusRule.runbookUrl | nindent 2 }}
+{{- $spec := .Files.Get "alerts/rules.yaml" | replace "docs/runbooks.md" .Values.prometheusRule.runbookUrl | fromYaml }}
+{{- range $spec.groups }}
+{{- range .rules }}{{ $_ := set . "expr" (include "tidemark.narrowed" (list .expr $matchers)) }}{{ end }}
+{{- end }}
+spec: {{- toYaml $spec | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboards.enabled }}
 {{- range $path, $_ := .Files.Glob "dashboards/*.json" }}
@@ -54,6 +59,6 @@ kind: ConfigMap
 metadata: {{- include "tidemark.meta" (list $ (printf "-%s" (base $path | trimSuffix ".json"))) | nindent 2 }}
     {{- with $.Values.dashboards.labels }}{{ toYaml . | nindent 4 }}{{ end }}
 data:
-  tidemark-{{ base $path }}: {{ $.Files.Get $path | toJson }}
+  tidemark-{{ base $path }}: {{ include "tidemark.narrowed" (list ($.Files.Get $path) (toJson $matchers | trimPrefix `"` | trimSuffix `"`)) | toJson }}
 {{- end }}
 {{- end }}

@@ -1,8 +1,15 @@
 {{- $name := include "tidemark.name" . }}
 {{- $v := .Values }}
+{{- $webhook := include "tidemark.webhook" . }}
+{{- if and $v.readOnly (or $v.extender.enabled (and $v.agent.enabled $v.agent.throttle)) }}
+{{- fail "readOnly allows neither extender.enabled nor agent.throttle" }}
+{{- end }}
+{{- if and $v.prometheus.tokenSecret $v.prometheus.basicAuthSecret }}
+{{- fail "set only one of prometheus.tokenSecret and prometheus.basicAuthSecret" }}
+{{- end }}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty $v.api.tlsSecret) }}
-{{- $secrets := dict "api" $v.api.tlsSecret "alerts" $v.alerts.secret "prometheus-token" $v.prometheus.tokenSecret "prometheus-ca" $v.prometheus.caSecret }}
-{{- if and $v.webhook.enabled $v.webhook.certManager.enabled }}{{ $_ := set $secrets "webhook" (printf "%s-webhook-tls" $name) }}{{ end }}
+{{- $secrets := dict "api" $v.api.tlsSecret "alerts" $v.alerts.secret "prometheus-token" $v.prometheus.tokenSecret "prometheus-basic-auth" $v.prometheus.basicAuthSecret "prometheus-ca" $v.prometheus.caSecret }}
+{{- if and $webhook $v.webhook.certManager.enabled }}{{ $_ := set $secrets "webhook" (printf "%s-webhook-tls" $name) }}{{ end }}
 apiVersion: apps/v1
 kind: {{ ternary "StatefulSet" "Deployment" $v.persistence.enabled }}
 metadata: {{- include "tidemark.meta" (list . "") | nindent 2 }}
@@ -57,10 +64,13 @@ spec:
         args:
         - operator
         - --tidemark-namespace={{ .Release.Namespace }}
+        {{- if $v.readOnly }}
+        - --read-only
+        {{- end }}
         {{- range $flag, $port := $v.ports }}
         - --{{ $flag }}={{ $v.listenAddress }}:{{ $port }}
         {{- end }}
-        {{- if $v.webhook.enabled }}
+        {{- if $webhook }}
         - --webhook-service={{ $name }}
         - --webhook-listen={{ $v.listenAddress }}:{{ $v.webhook.port }}
         {{- end }}
@@ -88,6 +98,13 @@ spec:
         {{- if $v.prometheus.tokenSecret }}
         - --prometheus-token-file=/etc/tidemark/prometheus-token/token
         {{- end }}
+        {{- if $v.prometheus.basicAuthSecret }}
+        - --prometheus-user=$(PROMETHEUS_USER)
+        - --prometheus-password-file=/etc/tidemark/prometheus-basic-auth/password
+        {{- end }}
+        {{- with include "tidemark.matchers" . }}
+        - {{ printf "--prometheus-selector=%s" . | quote }}
+        {{- end }}
         {{- if $v.prometheus.caSecret }}
         - --prometheus-ca-file=/etc/tidemark/prometheus-ca/ca.crt
         {{- end }}
@@ -98,14 +115,18 @@ spec:
         env:
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        {{- with $v.prometheus.basicAuthSecret }}
+        - {name: PROMETHEUS_USER, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: username}}}
+        {{- end }}
         ports:
         {{- range $port, $number := $v.ports }}
         - {name: {{ $port }}, containerPort: {{ $number }}}
         {{- end }}
-        {{- range $port := list "webhook" "extender" }}
-        {{- if (get $v $port).enabled }}
-        - {name: {{ $port }}, containerPort: {{ (get $v $port).port }}}
+        {{- if $webhook }}
+        - {name: webhook, containerPort: {{ $v.webhook.port }}}
         {{- end }}
+        {{- if $v.extender.enabled }}
+        - {name: extender, containerPort: {{ $v.extender.port }}}
         {{- end }}
         startupProbe: {httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}, periodSeconds: 2, failureThreshold: 150}
         livenessProbe: {httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}, timeoutSeconds: 5}
@@ -142,7 +163,7 @@ spec:
   ports:
   - {name: grpc, port: 50051, targetPort: grpc}
   - {name: http, port: 8080, targetPort: http}
-  {{- if $v.webhook.enabled }}
+  {{- if $webhook }}
   - {name: webhook, port: 443, targetPort: webhook}
   {{- end }}
   {{- if $v.extender.enabled }}

@@ -10,16 +10,21 @@ kind: ClusterRole
 metadata: {{- include "tidemark.clusterMeta" (list . "-uninstall") | nindent 2 }}
   annotations: {{ toJson $hook }}
 rules:
-- {apiGroups: [""], resources: [namespaces, pods], verbs: [list]}
-- {apiGroups: [""], resources: [namespaces], resourceNames: [{{ quote .Release.Namespace }}], verbs: [patch]}
-- {apiGroups: [""], resources: [nodes, nodes/status], verbs: [get, list, patch]}
-- {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [get, list, patch, delete]}
-# These are for waking the workloads that a quota had blocked.
-- {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [list, patch]}
-- {apiGroups: [batch], resources: [jobs], verbs: [list, patch]}
-- {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, patch]}
+- {apiGroups: [""], resources: [namespaces, pods, nodes, resourcequotas, limitranges], verbs: [list]}
 - {apiGroups: [tidemark.io], resources: [quotapolicies, nodepolicies, quotaforecasts], verbs: [list, delete]}
+{{- if not .Values.readOnly }}
+- {apiGroups: [""], resources: [namespaces], resourceNames: [{{ quote .Release.Namespace }}], verbs: [patch]}
+- {apiGroups: [""], resources: [nodes, nodes/status, resourcequotas], verbs: [get, patch]}
+- {apiGroups: [""], resources: [resourcequotas, limitranges], resourceNames: [tidemark], verbs: [delete]}
+# These are for waking the workloads that a quota had blocked.
+- {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [list]}
+- {apiGroups: [apps], resources: [replicasets/status, statefulsets/status, daemonsets/status], verbs: [patch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list]}
+- {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
+- {apiGroups: [""], resources: [replicationcontrollers], verbs: [list]}
+- {apiGroups: [""], resources: [replicationcontrollers/status], verbs: [patch]}
 - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], resourceNames: [tidemark-webhook], verbs: [delete]}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -60,5 +65,5 @@ spec:
       containers:
       - name: uninstall
         {{- include "tidemark.container" . | nindent 8 }}
-        args: [uninstall, --tidemark-namespace={{ .Release.Namespace }}{{ if .Values.uninstall.force }}, --force{{ end }}]
+        args: [uninstall, --tidemark-namespace={{ .Release.Namespace }}{{ if .Values.uninstall.force }}, --force{{ end }}{{ if .Values.readOnly }}, --own-objects-only{{ end }}]
         resources: {{ toJson .Values.resources }}

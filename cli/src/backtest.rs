@@ -2,20 +2,21 @@
 
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use crate::table::printable;
 use anyhow::Context;
-use indicatif::{ProgressBar, ProgressStyle};
-use tidemark_backtest::{Backtest, ForecastWriter, Options, RequestWriter, report};
+use tidemark_backtest::{Backtest, DEFAULT_NODE_SIZE, ForecastWriter, Options, RequestWriter, report};
 use tidemark_features::{GIB, PerResource, Quantity};
 use tidemark_history::History;
-use tidemark_history::prometheus::WorkloadHistory;
+use tidemark_history::prometheus::{self, WorkloadHistory};
 use tidemark_policy::way::Way;
 
-use crate::args::{FileArgs, ForecastArgs, PrometheusArgs, RangeArgs, WrongCall, between, checked_caps, way};
+use crate::args::{
+    FileArgs, ForecastArgs, PriceArgs, PrometheusArgs, RangeArgs, WrongCall, between, checked_caps, way,
+};
 use crate::backtest_table;
 use crate::output::{self, OutputFile};
+use crate::progress::Progress;
+use crate::table::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,6 +35,8 @@ pub struct Args {
     /// Print JSON in place of the tables
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    prices: PriceArgs,
     #[command(flatten)]
     oversell: OversellArgs,
     #[command(flatten)]
@@ -58,12 +61,12 @@ struct OversellArgs {
     /// The highest memory ratio: up to 1.3 by namespace, and 4 by workload [default: 1]
     #[arg(long, value_name = "RATIO")]
     memory_cap: Option<f64>,
-    /// The cores of the nodes on which overload is scored
-    #[arg(long, value_name = "CORES", default_value_t = 32.0, value_parser = between(1.0, 4096.0))]
-    node_cpu: f64,
-    /// Their memory
-    #[arg(long, value_name = "QUANTITY", default_value = "128Gi", value_parser = node_memory)]
-    node_memory: f64,
+    /// The cores of a node [default: those of the mean node in Prometheus, or 32]
+    #[arg(long, value_name = "CORES", value_parser = between(1.0, 4096.0))]
+    node_cpu: Option<f64>,
+    /// Its memory [default: likewise, or 128Gi]
+    #[arg(long, value_name = "QUANTITY", value_parser = node_memory)]
+    node_memory: Option<f64>,
 }
 
 fn node_memory(text: &str) -> Result<f64, String> {
@@ -71,12 +74,23 @@ fn node_memory(text: &str) -> Result<f64, String> {
     bytes.filter(|bytes| *bytes >= GIB).ok_or_else(|| "it must be 1Gi or more, such as 64Gi".to_owned())
 }
 
+impl OversellArgs {
+    /// What the flags do not say is taken from `usual`.
+    fn node_size(&self, usual: PerResource<f64>) -> PerResource<f64> {
+        PerResource {
+            cpu: self.node_cpu.unwrap_or(usual.cpu),
+            memory: self.node_memory.unwrap_or(usual.memory),
+        }
+    }
+}
+
 fn options(args: &Args) -> Result<Options, WrongCall> {
-    let OversellArgs { oversell_by: way, cpu_cap, memory_cap, node_cpu, node_memory } = args.oversell;
+    let OversellArgs { oversell_by: way, cpu_cap, memory_cap, .. } = args.oversell;
     let given = PerResource { cpu: cpu_cap, memory: memory_cap };
     let caps = PerResource::from_fn(|resource| given[resource].unwrap_or(way.default_caps()[resource]));
     let settings = args.forecast.settings(checked_caps(way, caps)?);
-    Ok(Options { settings, way, node_size: PerResource { cpu: node_cpu, memory: node_memory } })
+    let node_size = args.oversell.node_size(DEFAULT_NODE_SIZE);
+    Ok(Options { settings, node_size, prices: args.prices.prices(), ..Options::of(way) })
 }
 
 /// Refuses an output that would replace an input, or another output.
@@ -98,22 +112,23 @@ fn check_outputs(args: &Args) -> Result<(), WrongCall> {
     Ok(())
 }
 
-/// Replays a history under a progress bar, which shows only on a terminal.
+/// Replays a history under a progress bar. If one of the workloads' `pages` fails, no file is written.
 pub fn replay(
     history: &History,
-    measured: &WorkloadHistory,
+    pages: impl Iterator<Item = Result<WorkloadHistory, tidemark_history::Error>>,
     options: Options,
     forecasts: Option<OutputFile>,
     requests: Option<OutputFile>,
 ) -> anyhow::Result<Backtest> {
     let (first, last) = history.span().context("the history holds no sample")?;
-    let bar = ProgressBar::new((last - first) as u64)
-        .with_style(ProgressStyle::with_template("replaying {wide_bar} {percent}% {eta}")?);
+    let progress = Progress::new("replaying")?;
+    let mut failure = None;
+    let pages = pages.map_while(|page| page.map_err(|error| failure = Some(error)).ok());
     let buffered = |output| BufWriter::with_capacity(1 << 16, OutputFile::file(output));
     let mut forecast_writer = forecasts.as_ref().map(buffered).map(ForecastWriter::new);
     let mut request_writer = requests.as_ref().map(buffered).map(RequestWriter::new);
     let mut shown = first;
-    let backtest = tidemark_backtest::run_with_workloads(history, measured, options, |decided| {
+    let backtest = tidemark_backtest::run_with_workloads(history, pages, options, |decided| {
         if let Some(writer) = &mut forecast_writer {
             writer.write(decided);
         }
@@ -122,10 +137,12 @@ pub fn replay(
         }
         if decided.slot != shown {
             shown = decided.slot;
-            bar.set_position((shown - first) as u64);
+            progress.reach((shown - first) as f64 / (last - first) as f64);
         }
     });
-    bar.finish_and_clear();
+    if let Some(error) = failure {
+        return Err(error.into());
+    }
     let forecasts_written = forecast_writer.map_or(Ok(()), ForecastWriter::finish);
     let requests_written = request_writer.map_or(Ok(()), RequestWriter::finish);
     for (output, written) in [(forecasts, forecasts_written), (requests, requests_written)] {
@@ -141,40 +158,68 @@ pub fn write_report(backtest: &Backtest, output: Option<OutputFile>) -> anyhow::
         .map_or(Ok(()), |output| output.write(|mut file| file.write_all(report::render(backtest).as_bytes())))
 }
 
-/// The history, and from Prometheus its workloads too.
-async fn read(args: &Args, way: Way) -> anyhow::Result<(History, WorkloadHistory)> {
-    let Some(client) = args.prometheus.client()? else {
-        return Ok((args.reading.read(&args.files)?, WorkloadHistory::default()));
-    };
+fn create(path: &Option<PathBuf>) -> anyhow::Result<Option<OutputFile>> {
+    path.as_deref().map(OutputFile::create).transpose()
+}
+
+async fn from_prometheus(
+    args: &Args,
+    client: prometheus::Client,
+    mut options: Options,
+) -> anyhow::Result<Backtest> {
     let (start, end) = args.range.range();
-    let history = client.history(start, end).await?;
-    let measured = match client.workloads(start, end).await {
-        Ok(measured) => measured,
-        // The forecasts, quotas and ratios stand without them.
-        Err(error) if way == Way::ByNamespace => {
-            let note = format!("The workloads' floors and exemptions are left out: {error}");
-            WorkloadHistory { notes: [note].into(), ..WorkloadHistory::default() }
+    let progress = Progress::new("reading the namespaces")?;
+    let history = client.history(start, end, |share| progress.reach(share)).await?;
+    drop(progress);
+    options.cluster = client.cluster_facts(end).await?;
+    options.node_size = args.oversell.node_size(options.cluster.node_size.unwrap_or(DEFAULT_NODE_SIZE));
+
+    // The next page is read while the last one is replayed.
+    let (sender, mut pages) = tokio::sync::mpsc::channel(1);
+    let mut reader = client.workloads(start, end);
+    tokio::spawn(async move {
+        while let Ok(room) = sender.reserve().await
+            && let Some(page) = reader.next_page().await.transpose()
+        {
+            room.send(page);
         }
-        Err(error) => return Err(error.into()),
-    };
-    Ok((history, measured))
+    });
+    let forecasts = create(&args.forecasts)?;
+    let requests = create(&args.requests)?;
+    let pages = std::iter::from_fn(move || pages.blocking_recv());
+    match tokio::task::block_in_place(|| replay(&history, pages, options.clone(), forecasts, requests)) {
+        // The forecasts, quotas and ratios stand without the workloads.
+        Err(error) if options.way == Way::ByNamespace && error.is::<tidemark_history::Error>() => {
+            let mut backtest = without_pages(args, &history, options)?;
+            backtest.notes.push(format!("The workloads' floors and exemptions are left out: {error}"));
+            Ok(backtest)
+        }
+        result => result,
+    }
+}
+
+fn without_pages(args: &Args, history: &History, options: Options) -> anyhow::Result<Backtest> {
+    replay(history, std::iter::empty(), options, create(&args.forecasts)?, create(&args.requests)?)
+}
+
+fn from_files(args: &Args, options: Options) -> anyhow::Result<Backtest> {
+    let progress = Progress::new("reading")?;
+    let history = args.reading.read(&args.files)?;
+    drop(progress);
+    without_pages(args, &history, options)
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     check_outputs(&args)?;
     let options = options(&args)?;
-    let spinner = ProgressBar::new_spinner().with_message("reading");
-    spinner.enable_steady_tick(Duration::from_millis(100));
-    let read = read(&args, options.way).await;
-    spinner.finish_and_clear();
-    let (history, measured) = read?;
-    for note in history.notes().iter().chain(&measured.notes) {
+    let report = create(&args.report)?;
+    let backtest = match args.prometheus.client()? {
+        Some(client) => from_prometheus(&args, client, options).await?,
+        None => from_files(&args, options)?,
+    };
+    for note in &backtest.notes {
         output::tell(&format!("note: {}", printable(note)));
     }
-
-    let create = |path: &Option<PathBuf>| path.as_deref().map(OutputFile::create).transpose();
-    let report = create(&args.report)?;
-    let backtest = replay(&history, &measured, options, create(&args.forecasts)?, create(&args.requests)?)?;
     write_report(&backtest, report)?;
     if args.json { output::print_json(&backtest) } else { output::print(&backtest_table::render(&backtest)) }
 }

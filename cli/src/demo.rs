@@ -45,7 +45,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         OutputFile::create(path)?.write(|file| tidemark_history::write_csv(&history, file))?;
     }
     let options = Options { settings: args.service.state_config().settings, ..Options::default() };
-    let result = backtest::replay(&history, &Default::default(), options, None, None)?;
+    let result = backtest::replay(&history, std::iter::empty(), options, None, None)?;
     backtest::write_report(&result, args.report.as_deref().map(OutputFile::create).transpose()?)?;
     output::print(&format!("Simulated tenants: {}", backtest_table::render(&result)))?;
     if args.once {

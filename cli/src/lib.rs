@@ -15,6 +15,7 @@ mod pause;
 mod predict;
 mod preview;
 mod process;
+mod progress;
 mod recommend;
 mod restore;
 mod savings;

@@ -25,6 +25,9 @@ const CRD_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
+    /// Write nothing but Tidemark's own objects: every policy acts as Observe, and there are no Events
+    #[arg(long)]
+    read_only: bool,
     /// How often to sample usage and requests, at most 5m
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration)]
     sample_interval: Duration,
@@ -66,6 +69,7 @@ impl Args {
                 self.sample_interval > Duration::from_secs(300),
                 "--sample-interval must be at most 5m, the length of a slot",
             ),
+            (self.read_only && self.admission.serves_webhooks(), "--read-only allows no webhook"),
             (self.lease_duration < Duration::from_secs(2), "--lease-duration must be at least 2s"),
             (
                 self.advertise.unwrap_or(self.peer.ip()).is_unspecified(),
@@ -82,6 +86,7 @@ impl Args {
             unschedulable_after: self.unschedulable_after,
             backfill: self.backfill,
             serves_webhooks: self.admission.serves_webhooks(),
+            read_only: self.read_only,
         })
     }
 }

@@ -4,16 +4,16 @@ mod render;
 mod rows;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::bail;
-use indicatif::ProgressBar;
 use tidemark_recommend::cluster::ClusterReader;
-use tidemark_recommend::history::Learned;
+use tidemark_recommend::history::{Learned, PageLearner};
+use tidemark_recommend::quotas::advise_quotas;
 use tidemark_recommend::{Recommendation, patches, recommend, workloads_in};
 
 use self::rows::Rows;
 use crate::args::{ClusterArgs, FileArgs, PrometheusArgs, RangeArgs, WrongCall};
+use crate::progress::Progress;
 use crate::table::printable;
 use crate::{output, preview};
 
@@ -43,6 +43,9 @@ pub struct Args {
     /// Take what is declared from the cluster, and only usage from a history
     #[arg(long, conflicts_with = "manifests")]
     with_cluster: bool,
+    /// Print each namespace's ResourceQuota for the coming week, as YAML for Git or with --json
+    #[arg(long, conflicts_with_all = ["manifests", "with_cluster", "output"])]
+    quotas: bool,
     /// What to print
     #[arg(long, short, value_name = "FORMAT", default_value = "table")]
     output: Format,
@@ -66,6 +69,11 @@ impl Args {
 
     fn check(&self) -> Result<(), WrongCall> {
         let has_objects = self.with_cluster || !self.manifests.is_empty();
+        if self.quotas && !self.has_history() {
+            return Err(WrongCall(
+                "quotas are sized from a week of requests; add a history FILE or --prometheus URL".into(),
+            ));
+        }
         if !self.manifests.is_empty() && !self.has_history() {
             return Err(WrongCall("manifests hold no usage; add a history FILE or --prometheus URL".into()));
         }
@@ -78,17 +86,23 @@ impl Args {
     }
 }
 
-async fn read_history(args: &Args, notes: &mut Vec<String>) -> anyhow::Result<Learned> {
+async fn read_history(args: &Args, progress: &Progress, notes: &mut Vec<String>) -> anyhow::Result<Learned> {
     if let Some(client) = args.prometheus.client()? {
         let (start, end) = args.range.range();
-        let history = client.workloads(start, end).await?;
-        if history.workloads.is_empty() {
+        let mut pages = client.workloads(start, end);
+        let mut learner = PageLearner::default();
+        while let Some(mut page) = pages.next_page().await? {
+            progress.reach((page.last_slot.unix_seconds() - start) as f64 / (end - start) as f64);
+            page.notes.retain(|note| !notes.contains(note));
+            notes.extend(page.notes.iter().cloned());
+            learner.learn(page);
+        }
+        if learner.is_empty() {
             bail!(
                 "Prometheus has no container's usage in that time; check that it scrapes the kubelets' cAdvisor"
             );
         }
-        notes.extend(history.notes.iter().cloned());
-        return Ok(Learned::from_prometheus(&history));
+        return Ok(learner.finish());
     }
     let history = args.reading.read(&args.files)?;
     if history.workload_series().is_empty() {
@@ -126,7 +140,9 @@ async fn read_cluster(args: &Args, learned: &mut Learned, notes: &mut Vec<String
 }
 
 async fn read(args: &Args, notes: &mut Vec<String>) -> anyhow::Result<Vec<Recommendation>> {
-    let mut learned = if args.has_history() { read_history(args, notes).await? } else { Learned::default() };
+    let progress = Progress::new("reading")?;
+    let mut learned =
+        if args.has_history() { read_history(args, &progress, notes).await? } else { Learned::default() };
     if args.with_cluster || !args.has_history() {
         read_cluster(args, &mut learned, notes).await?;
     } else {
@@ -165,13 +181,41 @@ fn tell(notes: &[String]) {
     }
 }
 
+async fn print_quotas(args: &Args) -> anyhow::Result<()> {
+    let progress = Progress::new("reading")?;
+    let (history, present) = match args.prometheus.client()? {
+        Some(client) => {
+            let (start, end) = args.range.range();
+            let history = client.history(start, end, |share| progress.reach(share)).await?;
+            (history, client.cluster_facts(end).await?.quotas)
+        }
+        None => (args.reading.read(&args.files)?, Default::default()),
+    };
+    drop(progress);
+    let advice = advise_quotas(&history, &present, &args.namespace);
+    tell(&history.notes());
+    tell(&advice.notes);
+    if advice.manifests.is_empty() {
+        bail!(
+            "there is no quota to advise; that takes cpu_requests or memory_requests in the history's last week"
+        );
+    }
+    if args.json {
+        output::print_json(
+            &serde_json::json!({"apiVersion": "v1", "kind": "List", "items": advice.manifests}),
+        )
+    } else {
+        output::print(&advice.yaml()?)
+    }
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     args.check()?;
-    let spinner = ProgressBar::new_spinner().with_message("reading");
-    spinner.enable_steady_tick(Duration::from_millis(100));
+    if args.quotas {
+        return print_quotas(&args).await;
+    }
     let mut notes = Vec::new();
     let all = read(&args, &mut notes).await;
-    spinner.finish_and_clear();
     tell(&notes);
     let all = all?;
     match if args.json { Format::Json } else { args.output } {

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 use tidemark_proto::v1::{GetSavingsRequest, NamespaceSavings};
 
-use crate::args::{ClientArgs, WrongCall, between, refusal};
+use crate::args::{ClientArgs, PriceArgs, WrongCall, refusal};
 use crate::output;
 
 #[derive(clap::Args, Debug)]
@@ -19,12 +19,8 @@ pub struct Args {
     /// The last day [default: today]
     #[arg(long, value_name = "DATE")]
     to: Option<Date>,
-    /// What a core-hour costs
-    #[arg(long, value_name = "PRICE", default_value_t = 0.0, value_parser = between(0.0, 1e9))]
-    cpu_price: f64,
-    /// What a GiB-hour costs
-    #[arg(long, value_name = "PRICE", default_value_t = 0.0, value_parser = between(0.0, 1e9))]
-    memory_price: f64,
+    #[command(flatten)]
+    prices: PriceArgs,
     /// Print JSON in place of the table
     #[arg(long)]
     json: bool,
@@ -58,8 +54,9 @@ impl SavingsRow {
 }
 
 fn lines(row: &NamespaceSavings, args: &Args) -> [SavingsRow; 2] {
-    [("cpu", "core-hours", row.cpu, args.cpu_price), ("memory", "GiB-hours", row.memory, args.memory_price)]
-        .map(|(resource, unit, hours, price)| {
+    let prices = args.prices.prices();
+    [("cpu", "core-hours", row.cpu, prices.cpu), ("memory", "GiB-hours", row.memory, prices.memory)].map(
+        |(resource, unit, hours, price)| {
             let hours = hours.unwrap_or_default();
             let declared = hours.declared;
             let admitted = hours.admitted;
@@ -75,7 +72,8 @@ fn lines(row: &NamespaceSavings, args: &Args) -> [SavingsRow; 2] {
                 saved,
                 money: saved * price,
             }
-        })
+        },
+    )
 }
 
 fn table(all: &[SavingsRow]) -> String {

@@ -16,6 +16,9 @@ pub struct Args {
     /// Say what would be done, and do nothing
     #[arg(long)]
     dry_run: bool,
+    /// Remove only Tidemark's own objects, which is all that a read-only install has
+    #[arg(long)]
+    own_objects_only: bool,
     #[command(flatten)]
     cluster: ClusterArgs,
 }
@@ -37,7 +40,11 @@ fn shrunk_list(pods: &[String]) -> String {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let client = args.cluster.connect().await?;
-    let options = UninstallOptions { force: args.force, dry_run: args.dry_run };
+    let options = UninstallOptions {
+        force: args.force,
+        dry_run: args.dry_run,
+        own_objects_only: args.own_objects_only,
+    };
     let prefix = if args.dry_run { "would" } else { "done:" };
     let report = |step: &str| output::print(&format!("{prefix} {step}\n"));
     let leftovers = uninstall(&client, &args.cluster.tidemark_namespace, options, &report).await?;

@@ -31,6 +31,23 @@ impl Exemption {
         self.texts().0
     }
 
+    /// What would let its requests be lowered.
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::SystemNamespace | Self::MirrorPod => "nothing: they belong to the cluster itself",
+            Self::NewerFormat => "upgrade Tidemark",
+            Self::OptedOut => "remove the opt-out, or set oversell.forbidOptOut",
+            Self::NoOwner => "label the Pods tidemark.io/oversell=true",
+            Self::PodLevelResources | Self::Guaranteed | Self::ReadByContainer => {
+                "lower them by hand, as `tidemark recommend` advises"
+            }
+            Self::Vpa => "set the VPA's updateMode to Off",
+            Self::Hpa => "give the HPA the AverageValue target that `tidemark recommend` prints",
+            Self::NotInRollout => "raise oversell.rolloutPercent",
+            Self::NoLimit => "give each container a limit",
+        }
+    }
+
     fn texts(self) -> (&'static str, &'static str) {
         match self {
             Self::SystemNamespace => ("SystemNamespace", "it is in a system namespace"),

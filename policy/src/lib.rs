@@ -14,4 +14,5 @@ pub mod risk;
 pub mod shrink;
 pub mod sized_totals;
 pub mod sizing;
+pub mod standing_quota;
 pub mod way;

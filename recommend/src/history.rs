@@ -1,11 +1,14 @@
 //! Workloads and their usage, from a history file or from Prometheus.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use tidemark_backtest::sizer::NamespaceSizer;
 use tidemark_backtest::workloads::{ReplayedWorkload, WorkloadReplay};
 use tidemark_cluster::crd::WorkloadUsage;
 use tidemark_features::{DAY, Slot};
 use tidemark_history::History;
-use tidemark_history::prometheus::{WorkloadFacts, WorkloadHistory};
+use tidemark_history::prometheus::{WorkloadFacts, WorkloadHistory, WorkloadId};
 use tidemark_policy::pod::{PodResources, Requirements};
 use tidemark_policy::sizing::is_job;
 use tidemark_policy::way::Way;
@@ -39,13 +42,13 @@ impl Learned {
         sizer: &NamespaceSizer,
         end: Slot,
     ) -> Option<&mut Workload> {
-        let profile = sizer.profiles.of(ran.name);
+        let profile = sizer.profiles.of(&ran.name);
         if let Some(profile) = profile {
-            let usage = WorkloadUsage::new(ran.name, profile, end + 1);
-            self.usage.insert((namespace.into(), ran.name.into()), usage);
+            let usage = WorkloadUsage::new(&ran.name, profile, end + 1);
+            self.usage.insert((namespace.into(), ran.name.to_string()), usage);
         }
         // A CronJob that has not run for weeks has lost its profile.
-        if !still_exists(ran.name, end - ran.last_row) || (is_job(ran.name) && profile.is_none()) {
+        if !still_exists(&ran.name, end - ran.last_row) || (is_job(&ran.name) && profile.is_none()) {
             return None;
         }
         let containers = ran.pod.containers.iter().zip(&ran.sample.containers);
@@ -55,7 +58,7 @@ impl Learned {
         let containers = present.map(|(container, _)| container.clone()).collect();
         self.workloads.push(Workload {
             namespace: namespace.into(),
-            name: ran.name.into(),
+            name: ran.name.to_string(),
             pods: ran.pods.ceil() as u32,
             declared: PodResources { containers, ..PodResources::default() },
             facts: ran.facts,
@@ -67,8 +70,7 @@ impl Learned {
 
     /// It is empty unless the history names its workloads.
     pub fn from_file(history: &History) -> Self {
-        let measured = WorkloadHistory::default();
-        let mut replay = WorkloadReplay::new(history, &measured);
+        let mut replay = WorkloadReplay::new(history);
         let mut sizers = vec![NamespaceSizer::default(); history.namespaces().len()];
         let mut last_runs = vec![None::<Slot>; replay.workloads.len()];
         let mut last_pods = vec![0.0; replay.workloads.len()];
@@ -89,27 +91,46 @@ impl Learned {
             let Some(last_row) = last_run else { continue };
             let mut ran = workload;
             // Rows with no Pods may have followed.
-            (ran.last_row, ran.pods) = (last_row, pods);
+            ran.last_row = last_row;
+            ran.pods = pods;
             learned.add(&history.namespaces()[ran.namespace], &ran, &sizers[ran.namespace], end);
         }
         learned
     }
+}
 
-    pub fn from_prometheus(history: &WorkloadHistory) -> Self {
-        let last_slots = history.workloads.values().filter_map(|slots| slots.keys().next_back());
-        let end = last_slots.max().copied().unwrap_or_default();
-        let mut learned = Self::default();
-        for (id, slots) in &history.workloads {
-            let mut sizer = NamespaceSizer::default();
-            let mut ran = ReplayedWorkload::new(0, &id.namespace, &id.workload);
+/// Learns the workloads from Prometheus, a page at a time.
+#[derive(Default)]
+pub struct PageLearner(BTreeMap<WorkloadId, (ReplayedWorkload, NamespaceSizer, Arc<WorkloadFacts>)>);
+
+impl PageLearner {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn learn(&mut self, page: WorkloadHistory) {
+        for (id, slots) in page.workloads {
+            let (ran, sizer, facts) = self.0.entry(id).or_insert_with_key(|id| {
+                (
+                    ReplayedWorkload::new(0, &id.namespace, &id.workload),
+                    NamespaceSizer::default(),
+                    Arc::default(),
+                )
+            });
             for (slot, measured) in slots {
-                ran.take_measured(*slot, measured);
-                sizer.learn(Way::ByWorkload, &ran, 1);
+                ran.take_measured(slot, &measured);
+                sizer.learn(Way::ByWorkload, ran, 1);
+                *facts = measured.facts;
             }
-            if let Some(workload) = learned.add(&id.namespace, &ran, &sizer, end)
-                && let Some(newest) = slots.values().next_back()
-            {
-                workload.autoscalers = autoscalers(&newest.facts, &workload.declared);
+        }
+    }
+
+    pub fn finish(self) -> Learned {
+        let end = self.0.values().map(|(ran, ..)| ran.last_row).max().unwrap_or_default();
+        let mut learned = Learned::default();
+        for (id, (ran, sizer, facts)) in &self.0 {
+            if let Some(workload) = learned.add(&id.namespace, ran, sizer, end) {
+                workload.autoscalers = autoscalers(facts, &workload.declared);
             }
         }
         learned

@@ -8,6 +8,7 @@ pub mod history;
 mod hpa;
 mod inventory;
 mod patches;
+pub mod quotas;
 mod recommendation;
 mod workload;
 

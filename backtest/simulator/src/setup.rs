@@ -5,7 +5,6 @@ use std::ops::Range;
 use tidemark_backtest::workloads::WorkloadReplay;
 use tidemark_features::{DAY, GIB, HOUR, MIB, PerResource, Resource, Slot};
 use tidemark_history::History;
-use tidemark_history::prometheus::WorkloadHistory;
 use tidemark_policy::node::{Load, scaled, sum};
 use tidemark_policy::sizing::is_job;
 
@@ -114,7 +113,7 @@ fn all_series(history: &History, replay: &mut WorkloadReplay, first: Slot, slots
             let last_used = series.slots.last().map(|totals| totals.used).unwrap_or_default();
             series.hold = match replay.step() as usize - 1 {
                 _ if workload.is_stand_in => usize::MAX,
-                between_rows if is_job(workload.name) => between_rows,
+                between_rows if is_job(&workload.name) => between_rows,
                 between_rows => between_rows.max(HOUR as usize),
             };
             series.extend_to((row.slot - first) as usize);
@@ -167,8 +166,7 @@ impl ClusterSetup {
                 "the history has {tenants} namespaces; a simulation takes up to {MAX_TENANTS}"
             ));
         }
-        let measured = WorkloadHistory::default();
-        let mut replay = WorkloadReplay::new(history, &measured);
+        let mut replay = WorkloadReplay::new(history);
         if replay.workloads.len() > MAX_WORKLOADS {
             let count = replay.workloads.len();
             return Err(format!(
@@ -184,7 +182,7 @@ impl ClusterSetup {
 
         let workloads = replay.workloads.iter().zip(&series).map(|(replayed, series)| Workload {
             namespace: history.namespaces()[replayed.namespace].clone(),
-            name: replayed.name.into(),
+            name: replayed.name.to_string(),
             exempt: PerResource::from_fn(|resource| replayed.exemptions[resource].is_some()),
             // A whole namespace is never one Pod.
             ..cut_into_pods(series, if replayed.is_stand_in { 2.0 } else { 1.0 }, node)

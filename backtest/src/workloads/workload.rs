@@ -1,5 +1,7 @@
 //! One workload of a history, in the terms in which the operator knows a cluster's.
 
+use std::sync::Arc;
+
 use tidemark_features::{PerResource, Quantity, Reading, Resource, Signal, Slot};
 use tidemark_history::prometheus::WorkloadSlot;
 use tidemark_policy::exempt::{Exemption, ExemptionFacts, SYSTEM_NAMESPACES, exemption};
@@ -9,10 +11,10 @@ use tidemark_policy::sizing::{ContainerSample, ImageId, WorkloadSample, is_job};
 
 /// One workload, as of its newest row.
 #[derive(Clone, Debug, Default)]
-pub struct ReplayedWorkload<'a> {
+pub struct ReplayedWorkload {
     /// A position in the history's namespaces.
     pub namespace: usize,
-    pub name: &'a str,
+    pub name: Arc<str>,
     /// Whether it stands for a whole namespace, whose workloads the history does not name.
     pub is_stand_in: bool,
     /// One Pod. A history that names no containers gives it one, with an empty name.
@@ -37,12 +39,12 @@ fn per_pod(resource: Resource, total: f64, pods: f64) -> Quantity {
     Quantity::covering(resource, (total / pods - half_a_grain).max(0.0))
 }
 
-impl<'a> ReplayedWorkload<'a> {
+impl ReplayedWorkload {
     /// `namespace_name` is that of the namespace at the position `namespace`.
-    pub fn new(namespace: usize, namespace_name: &str, name: &'a str) -> Self {
+    pub fn new(namespace: usize, namespace_name: &str, name: &str) -> Self {
         let system_namespace = SYSTEM_NAMESPACES.contains(&namespace_name);
         let facts = ExemptionFacts { system_namespace, ..ExemptionFacts::default() };
-        Self { namespace, name, facts, ..Self::default() }
+        Self { namespace, name: name.into(), facts, ..Self::default() }
     }
 
     pub(super) fn add_container(&mut self, name: &str) {
@@ -140,7 +142,7 @@ impl<'a> ReplayedWorkload<'a> {
             self.used = PerResource::from_fn(|_| Some(0.0));
             return;
         }
-        if is_job(self.name) && slot - self.last_ran > step {
+        if is_job(&self.name) && slot - self.last_ran > step {
             self.sample.run = Some(slot.0);
         }
         self.last_ran = slot;

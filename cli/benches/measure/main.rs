@@ -13,6 +13,7 @@ mod lab;
 mod learner;
 mod objects;
 mod predict;
+mod prometheus;
 mod raise;
 mod scale;
 mod store;
@@ -35,9 +36,13 @@ fn quantile(values: &mut [f64], share: f64) -> f64 {
 
 /// `VmRSS` or `VmHWM` of a process, in MiB.
 fn memory(process: u32, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.trim_matches([':', 'k', 'B', ' ', '\t']).parse::<f64>().unwrap() / 1024.0
+    memory_if_running(process, field).unwrap()
+}
+
+fn memory_if_running(process: u32, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(line.trim_matches([':', 'k', 'B', ' ', '\t']).parse::<f64>().ok()? / 1024.0)
 }
 
 fn main() {
@@ -50,6 +55,7 @@ fn main() {
         "predict" => predict::run(),
         "follower" => tenants::follower(),
         "admission" => control::admission(),
+        "prometheus" => prometheus::run(share().unwrap_or(1.0)),
         "raise" => raise::run(),
         "reaction" => control::reaction(),
         "index" => scale::index(share()),
@@ -57,7 +63,7 @@ fn main() {
         "incident" => incident::run(share().unwrap_or(1.0)),
         "store" => store::run(file),
         _ => println!(
-            "name one: backtest [FILE], learner [FILE], predict, follower, admission, raise, reaction, index, cluster [SHARE], \
+            "name one: backtest [FILE], learner [FILE], prometheus [SHARE], predict, follower, admission, raise, reaction, index, cluster [SHARE], \
              incident [SHARE], store [FOLDER]"
         ),
     }

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use tidemark_features::Signal;
+use tidemark_history::prometheus::Credentials;
 use tidemark_history::{DateOrder, DecimalMark, History, ReadOptions, prometheus};
 
 #[derive(clap::Args, Clone, Debug)]
@@ -44,6 +45,15 @@ pub struct PrometheusArgs {
     /// A file with a bearer token, read again for each request
     #[arg(long, value_name = "FILE", requires = "prometheus")]
     prometheus_token_file: Option<PathBuf>,
+    /// The user, for basic authentication
+    #[arg(long, value_name = "NAME", requires = "prometheus_password_file")]
+    prometheus_user: Option<String>,
+    /// A file with that user's password, read again for each request
+    #[arg(long, value_name = "FILE", requires_all = ["prometheus", "prometheus_user"], conflicts_with = "prometheus_token_file")]
+    prometheus_password_file: Option<PathBuf>,
+    /// Read only the series with these labels, such as cluster="prod" in a store with several clusters
+    #[arg(long, value_name = "MATCHERS", requires = "prometheus")]
+    prometheus_selector: Option<prometheus::Selector>,
     /// PEM certificates to trust beside the system's
     #[arg(long, value_name = "FILE", requires = "prometheus")]
     prometheus_ca_file: Option<PathBuf>,
@@ -57,9 +67,13 @@ pub struct PrometheusArgs {
 
 impl PrometheusArgs {
     pub fn client(&self) -> Result<Option<prometheus::Client>, tidemark_history::Error> {
+        let token = self.prometheus_token_file.clone().map(|file| Credentials::Token { file });
+        let basic = self.prometheus_user.clone().zip(self.prometheus_password_file.clone());
+        let basic = basic.map(|(user, password_file)| Credentials::Basic { user, password_file });
         let config = |url: String| prometheus::Config {
             url,
-            bearer_token_file: self.prometheus_token_file.clone(),
+            credentials: token.or(basic),
+            selector: self.prometheus_selector.clone().unwrap_or_default(),
             ca_file: self.prometheus_ca_file.clone(),
             tenant: self.prometheus_tenant.clone(),
             queries: self.prometheus_query.iter().cloned().collect(),

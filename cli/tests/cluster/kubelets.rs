@@ -3,6 +3,7 @@
 
 mod chart;
 mod heat;
+mod rights;
 mod selling;
 
 use std::process::Command;

@@ -49,3 +49,41 @@ fn the_defaults_only_observe_every_option_renders_and_a_typo_is_refused() {
     assert_eq!(helm(&["lint", "--strict", "chart", "--set", EVERY_OPTION]).0, 0);
     assert_has(&helm(&["template", "chart", "--set", "agent.enable=true"]).1, &["'enable' not allowed"]);
 }
+
+#[test]
+fn the_selector_reaches_the_operator_and_every_metric_of_the_alerts_and_dashboards() {
+    let (Some(helm), Some(promtool)) = (require("helm"), require("promtool")) else { return };
+    let selector = r#"--set-literal=prometheus.selector={cluster=eu-1, env!~"a\"$1|b"}"#;
+    let matchers = r#"cluster="eu-1",env!~"a\"$1|b""#;
+    let arguments = ["template", "tidemark", "chart", "--set", EVERY_OPTION, selector];
+    let objects: Vec<Value> =
+        serde_saphyr::from_multiple(&stdout(Command::new(helm).args(arguments).current_dir(root()))).unwrap();
+    let of_kind = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
+    let flags = &of_kind("StatefulSet").next().unwrap()["spec"]["template"]["spec"]["containers"][0]["args"];
+    assert!(
+        flags.as_array().unwrap().contains(&format!("--prometheus-selector={matchers}").into()),
+        "{flags}"
+    );
+
+    let rules = &of_kind("PrometheusRule").next().unwrap()["spec"];
+    let scratch = tidemark_e2e::Scratch::default();
+    stdout(
+        Command::new(promtool).args(["check", "rules"]).arg(scratch.write("rules.yaml", rules.to_string())),
+    );
+    let mut queries = rules["groups"][0]["rules"].as_array().unwrap().clone();
+    for text in of_kind("ConfigMap").flat_map(|map| map["data"].as_object().unwrap().values()) {
+        let board: Value = serde_json::from_str(text.as_str().unwrap()).unwrap();
+        queries.extend(
+            board["panels"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .flat_map(|it| it["targets"].as_array().unwrap().clone()),
+        );
+    }
+    assert!(queries.len() > 60);
+    for query in queries.iter().map(|query| query["expr"].as_str().unwrap()) {
+        let metrics = query.matches("tidemark_").count() + query.matches("apiserver_").count();
+        assert_eq!(query.matches(&format!("{{{matchers}")).count(), metrics, "{query}");
+    }
+}

@@ -7,3 +7,4 @@ mod common;
 mod preview;
 mod recommend;
 mod reference;
+mod verdict;

@@ -3,7 +3,9 @@
 mod host;
 mod pods;
 mod prometheus;
+mod victoria;
 
 pub use host::{free_port, free_ports, program, wait_for};
 pub use pods::PodSeed;
 pub use prometheus::{Prometheus, Seed};
+pub use victoria::VictoriaMetrics;

@@ -13,7 +13,7 @@ use crate::host::{free_port, program, wait_for};
 
 /// Samples to start with.
 #[derive(Clone, Debug, Default)]
-pub struct Seed(String);
+pub struct Seed(pub(crate) String);
 
 impl Seed {
     /// Adds a series such as `up{job="a"}`, with its (unix seconds, value) in order of time.
@@ -40,13 +40,22 @@ impl Prometheus {
 
     /// Starts it with the text of a `prometheus.yml`, and more flags.
     pub fn start_with(seed: &Seed, config: &str, flags: &[&str]) -> Option<Self> {
+        Self::start_with_parts([seed.clone()], config, flags)
+    }
+
+    /// For more samples than fit in memory. Each part is of a later time than the one before.
+    pub fn start_with_parts(
+        parts: impl IntoIterator<Item = Seed>,
+        config: &str,
+        flags: &[&str],
+    ) -> Option<Self> {
         let prometheus = program("prometheus")?;
         let promtool = program("promtool")?;
         let folder = tempfile::tempdir().expect("a temporary folder");
         fs::write(folder.path().join("prometheus.yml"), config).expect("the configuration is written");
-        if !seed.0.is_empty() {
-            fs::write(folder.path().join("seed"), format!("{}# EOF\n", seed.0)).expect("the seed is written");
-            let output = Command::new(promtool)
+        for Seed(lines) in parts.into_iter().filter(|part| !part.0.is_empty()) {
+            fs::write(folder.path().join("seed"), lines + "# EOF\n").expect("the seed is written");
+            let output = Command::new(&promtool)
                 .args([
                     "tsdb",
                     "create-blocks-from",

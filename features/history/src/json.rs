@@ -87,7 +87,9 @@ pub type Sink<'a> = dyn FnMut(Series) -> Result<(), String> + 'a;
 
 /// The server's sign that an answer lacks some series. Their sum would pass for a fall in usage.
 #[derive(Debug, thiserror::Error)]
-#[error("the answer is partial ({0}), and would read as too little usage; ask again once all the stores are up")]
+#[error(
+    "the answer is partial ({0}), and would read as too little usage; ask again once all the stores are up"
+)]
 pub struct Partial(String);
 
 /// Reads one answer, or several back to back.

@@ -12,6 +12,8 @@ pub const MAX_EXPANSION: u64 = 200;
 pub const FREE_EXPANSION_BYTES: u64 = 32 << 20;
 /// Values in one history. Each takes 24 bytes.
 pub const MAX_SAMPLES: usize = 100_000_000;
+/// Workloads in one history from Prometheus, in which each bare Pod and each lone Job is one.
+pub const MAX_MEASURED_WORKLOADS: usize = 500_000;
 pub const MAX_NAMESPACES: usize = 20_000;
 pub const MAX_NAME_BYTES: usize = 253;
 /// Workloads, or where a history names containers, those.

@@ -47,7 +47,12 @@ pub struct Client {
 impl Client {
     pub fn new(config: Config) -> Result<Self, Error> {
         let http = Http::new(&config)?;
-        Ok(Self { http, selector: config.selector, overrides: config.queries, present_queries: Arc::default() })
+        Ok(Self {
+            http,
+            selector: config.selector,
+            overrides: config.queries,
+            present_queries: Arc::default(),
+        })
     }
 
     /// The queries that suit the store from `start` to `end`, which are Unix seconds.

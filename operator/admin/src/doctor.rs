@@ -20,7 +20,9 @@ pub async fn examine(
     namespace: &str,
     prometheus: Option<prometheus::Client>,
 ) -> anyhow::Result<Vec<(&'static str, Finding)>> {
-    let index = read::index(client, namespace).await?;
+    let mut index = read::index(client, namespace).await?;
+    // If the operator's Pods cannot be read, the check of its rights says so.
+    index.set_read_only(rights::is_read_only(client, namespace).await.unwrap_or(false));
     let checks = [
         ("version", install::version(client).await),
         ("crds", Ok(install::crds(client).await)),

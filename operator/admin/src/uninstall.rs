@@ -36,6 +36,8 @@ pub struct UninstallOptions {
     /// Goes on although some Pods would not fit at their declared requests.
     pub force: bool,
     pub dry_run: bool,
+    /// For a read-only install, which has touched nothing else and may not.
+    pub own_objects_only: bool,
 }
 
 /// What an uninstall could not remove.
@@ -47,6 +49,16 @@ pub struct Leftovers {
     pub shrunk_pods: Vec<String>,
     /// The nodes that a newer Tidemark has oversold, and that keep its annotation.
     pub newer_nodes: Vec<String>,
+}
+
+impl Leftovers {
+    fn new(index: &Index, running_operator: bool) -> Self {
+        let shrunk = restore::shrunk_pods(index);
+        let shrunk_pods = shrunk.iter().map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
+        let newer = index.nodes().iter().filter(|(_, node)| node.newer_format);
+        let newer_nodes = newer.map(|(name, _)| name.to_string()).collect();
+        Self { running_operator, shrunk_pods, newer_nodes }
+    }
 }
 
 struct Uninstaller<'a> {
@@ -135,6 +147,40 @@ impl Uninstaller<'_> {
         Ok(renewed().await?.is_some_and(|after| after.renew_time != before.renew_time))
     }
 
+    async fn delete_policies(&self, index: &Index) -> anyhow::Result<()> {
+        for name in index.policies().keys() {
+            self.delete(Api::<QuotaPolicy>::all(self.client.clone()), name).await?;
+        }
+        for name in index.node_policies().keys() {
+            self.delete(Api::<NodePolicy>::all(self.client.clone()), name).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete_leases_and_secrets(&self) -> anyhow::Result<()> {
+        for name in [TIDEMARK, REPLICAS] {
+            self.delete(self.own::<Lease>(), name).await?;
+        }
+        for name in [WEBHOOK, REPLICAS] {
+            self.delete(self.own::<Secret>(), name).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove_own_objects(&self, index: &Index) -> anyhow::Result<Leftovers> {
+        self.stop_workloads().await?;
+        let running_operator = !self.dry_run && self.operator_is_running().await?;
+        self.delete_policies(index).await?;
+        for (name, _) in index.namespaces().iter().filter(|(_, namespace)| namespace.forecast().is_some()) {
+            let what = format!("delete the QuotaForecast {name}/{TIDEMARK}");
+            self.act(what, Step::DropForecast.take(self.client, name)).await?;
+        }
+        if !running_operator {
+            self.delete_leases_and_secrets().await?;
+        }
+        Ok(Leftovers::new(index, running_operator))
+    }
+
     async fn release_namespaces(&self, index: &Index) -> anyhow::Result<()> {
         for (name, namespace) in index.namespaces() {
             for step in steps::leave(namespace, None)
@@ -203,6 +249,10 @@ pub async fn uninstall(
     report: &dyn Fn(&str) -> anyhow::Result<()>,
 ) -> anyhow::Result<Leftovers> {
     let before = read::index(client, namespace).await?;
+    let uninstaller = Uninstaller { client, namespace, dry_run: options.dry_run, report };
+    if options.own_objects_only {
+        return uninstaller.remove_own_objects(&before).await;
+    }
     if let Some(short) = read::shortfall(&before)
         && !options.force
     {
@@ -211,7 +261,6 @@ pub async fn uninstall(
              rollout; add nodes or lower requests, or pass --force"
         );
     }
-    let uninstaller = Uninstaller { client, namespace, dry_run: options.dry_run, report };
     let pauses = before.namespace(namespace).is_some() && !options.dry_run;
     if pauses {
         pause::pause(client, namespace, "uninstall").await.map_err(failed("pausing"))?;
@@ -220,31 +269,17 @@ pub async fn uninstall(
     let running_operator = pauses && uninstaller.operator_is_running().await?;
     uninstaller.delete(Api::<MutatingWebhookConfiguration>::all(client.clone()), WEBHOOK).await?;
     uninstaller.delete(Api::<ValidatingWebhookConfiguration>::all(client.clone()), WEBHOOK).await?;
-    for name in before.policies().keys() {
-        uninstaller.delete(Api::<QuotaPolicy>::all(client.clone()), name).await?;
-    }
-    for name in before.node_policies().keys() {
-        uninstaller.delete(Api::<NodePolicy>::all(client.clone()), name).await?;
-    }
+    uninstaller.delete_policies(&before).await?;
 
     let mut index = read::index(client, namespace).await?;
     uninstaller.release_namespaces(&index).await?;
     uninstaller.release_nodes(&index).await?;
     uninstaller.wake_blocked(&before, &mut index).await?;
     if !running_operator {
-        for name in [TIDEMARK, REPLICAS] {
-            uninstaller.delete(uninstaller.own::<Lease>(), name).await?;
-        }
-        for name in [WEBHOOK, REPLICAS] {
-            uninstaller.delete(uninstaller.own::<Secret>(), name).await?;
-        }
+        uninstaller.delete_leases_and_secrets().await?;
     }
     if pauses {
         pause::resume(client, namespace).await.map_err(failed("clearing the pause"))?;
     }
-    let shrunk = restore::shrunk_pods(&index);
-    let shrunk_pods = shrunk.iter().map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
-    let newer = index.nodes().iter().filter(|(_, node)| node.newer_format);
-    let newer_nodes = newer.map(|(name, _)| name.to_string()).collect();
-    Ok(Leftovers { running_operator, shrunk_pods, newer_nodes })
+    Ok(Leftovers::new(&index, running_operator))
 }

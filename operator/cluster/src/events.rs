@@ -80,7 +80,7 @@ impl Note {
 
 /// Queues Events for a task of its own, so that no caller waits on the API server.
 #[derive(Clone, Debug)]
-pub struct EventWriter(mpsc::Sender<(Subject, Note)>);
+pub struct EventWriter(Option<mpsc::Sender<(Subject, Note)>>);
 
 impl EventWriter {
     /// The task ends with the last clone. `instance` names this replica in each Event.
@@ -89,12 +89,19 @@ impl EventWriter {
         let instance = instance[..instance.floor_char_boundary(MAX_INSTANCE_BYTES)].to_owned();
         let reporter = Reporter { controller: TIDEMARK.into(), instance: Some(instance) };
         tokio::spawn(supervisor.supervise("events", drain(queue, Recorder::new(client, reporter))));
-        Self(sender)
+        Self(Some(sender))
+    }
+
+    /// A writer that drops every Event.
+    pub fn silent() -> Self {
+        Self(None)
     }
 
     /// With the queue full, the Event goes to the log instead.
     pub fn publish(&self, subject: Subject, note: Note) {
-        if let Err(error) = self.0.try_send((subject, note)) {
+        if let Some(queue) = &self.0
+            && let Err(error) = queue.try_send((subject, note))
+        {
             let (subject, note) = error.into_inner();
             tracing::warn!(subject.namespace, subject.name, "too many Events to write: {}", note.message);
         }

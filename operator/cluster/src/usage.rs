@@ -14,7 +14,7 @@ use crate::slim::Phase;
 const OLDEST_SECONDS: i64 = 180;
 /// A younger Pod may not have been scraped yet.
 const FIRST_SCRAPE_SECONDS: i64 = 120;
-/// With fewer of a namespace's Pods measured, their sum would pass for a fall in usage.
+/// With fewer of a namespace's Pods or of their requests measured, their sum would pass for a fall in usage.
 const LEAST_COVERAGE: f64 = 0.9;
 
 /// Cores, and bytes of working set.
@@ -56,25 +56,37 @@ impl Usage {
         self.0.get(namespace)?.get(pod)
     }
 
-    /// A namespace's total, or `None` if too few of its running Pods were measured.
+    /// A namespace's total, or `None` if too few of its running Pods were measured. The few that were not
+    /// count as using all that they request.
     pub fn total(&self, name: &str, namespace: &Namespace, now: i64) -> Option<Used> {
         let mut total = Used::default();
         let mut measured = 0.0;
         let mut overdue = 0.0;
         let mut young = false;
+        let mut requested = Used::default();
+        let mut unmeasured = Used::default();
         for (pod_name, pod) in namespace.pods.iter().filter(|(_, pod)| pod.phase != Phase::Finished) {
+            let with_requests = |sum: Used| Used::from_fn(|r| sum[r] + pod.shape.declared[r].to_f64());
             match self.of_pod(name, pod_name) {
                 Some(containers) => {
                     total =
                         containers.iter().fold(total, |sum, (_, used)| Used::from_fn(|r| sum[r] + used[r]));
                     measured += 1.0;
+                    requested = with_requests(requested);
                 }
                 None if pod.phase != Phase::Running || pod.is_terminating() => {}
                 None if now - pod.created < FIRST_SCRAPE_SECONDS => young = true,
-                None => overdue += 1.0,
+                None => {
+                    overdue += 1.0;
+                    unmeasured = with_requests(unmeasured);
+                }
             }
         }
-        (measured >= LEAST_COVERAGE * (measured + overdue) && (measured > 0.0 || !young)).then_some(total)
+        let covers = |measured: f64, missing: f64| measured >= LEAST_COVERAGE * (measured + missing);
+        let is_known = covers(measured, overdue)
+            && unmeasured.iter().all(|(resource, missing)| covers(requested[resource], *missing))
+            && (measured > 0.0 || !young);
+        is_known.then(|| Used::from_fn(|resource| total[resource] + unmeasured[resource]))
     }
 }
 

@@ -31,6 +31,8 @@ pub struct Settings {
     pub backfill: Duration,
     /// Whether this operator serves webhooks, without which no node can be oversold.
     pub serves_webhooks: bool,
+    /// Whether every policy acts as Observe, and no Event is written.
+    pub read_only: bool,
 }
 
 /// Clones share everything.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tidemark_cluster::crd::{Condition, Eligibility, OversellSpec, QuotaForecastStatus};
 use tidemark_cluster::index::Index;
 use tidemark_cluster::oversell;
-use tidemark_cluster::slim::Policy;
+use tidemark_cluster::slim::{Phase, Policy};
 use tidemark_features::{PerResource, Reading, Resource, Signal};
 use tidemark_policy::exempt::Exemption;
 
@@ -53,8 +53,12 @@ impl Split {
                         if pod.node.is_none() {
                             split.waiting[resource] += declared.to_f64();
                         }
-                        split.used[resource] +=
-                            containers.into_iter().flatten().map(|(_, used)| used[resource]).sum::<f64>();
+                        // A running Pod that is not measured is not idle.
+                        split.used[resource] += match containers {
+                            Some(containers) => containers.iter().map(|(_, used)| used[resource]).sum(),
+                            None if pod.phase == Phase::Running => declared.to_f64(),
+                            None => 0.0,
+                        };
                     }
                 }
                 if exemptions[resource] == Some(Exemption::Hpa) && pod.shape.admitted[resource] < declared {

@@ -65,7 +65,9 @@ impl Operator {
         service.set_not_ready(Some("starting"));
         service.state.set_role(ReplicaRole::Follower { address: None });
         let identity = identity();
-        let index = SharedIndex::new(Index::new(&settings.namespace));
+        let mut index = Index::new(&settings.namespace);
+        index.set_read_only(settings.read_only);
+        let index = SharedIndex::new(index);
         let election =
             Election::new(client.clone(), &settings.namespace, &identity, address, settings.lease_duration);
         let leadership = election.leadership();
@@ -79,8 +81,13 @@ impl Operator {
         service.metrics.register_tenant_metrics(Box::new(Tenants(index.clone())));
 
         let tasks = tidemark_cluster::feed::watch_all(&index, &client, service.state.supervisor());
+        let events = if settings.read_only {
+            EventWriter::silent()
+        } else {
+            EventWriter::spawn(client.clone(), &identity, service.state.supervisor())
+        };
         let context = Context {
-            events: EventWriter::spawn(client.clone(), &identity, service.state.supervisor()),
+            events,
             client,
             settings: Arc::new(settings),
             identity: identity.into(),

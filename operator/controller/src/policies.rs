@@ -7,6 +7,7 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use tidemark_cluster::crd::{BudgetFigures, BudgetStatus, Condition, Mode, QuotaPolicy, QuotaPolicyStatus};
+use tidemark_cluster::index::Index;
 use tidemark_cluster::names::TIDEMARK;
 use tidemark_cluster::slim::{Name, Policy};
 use tidemark_cluster::watch::SharedIndex;
@@ -20,10 +21,14 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// A status lists at most this many budgets, so that it stays far under the size limit of an object.
 const LISTED_BUDGETS: usize = 500;
 
-fn ready(policy: &Policy, paused: bool, governed: i64, shadowed: i64) -> Condition {
+pub(crate) const READ_ONLY: &str =
+    "this install is read-only, so the policy acts as Observe; see the chart's readOnly";
+
+fn ready(policy: &Policy, index: &Index, governed: i64, shadowed: i64) -> Condition {
     let (holds, reason, message) = match (&policy.terms, policy.spec.mode) {
         (Err(error), _) => (false, "Invalid", format!("{error}; its namespaces are left as they are")),
-        _ if paused => (true, "Paused", "nothing is written until `tidemark resume`".into()),
+        (_, Mode::Enforce) if index.is_read_only() => (false, "ReadOnly", READ_ONLY.into()),
+        _ if index.is_paused() => (true, "Paused", "nothing is written until `tidemark resume`".into()),
         _ if governed == 0 && shadowed > 0 => (
             true,
             "Shadowed",
@@ -83,7 +88,7 @@ fn changes(index: &SharedIndex, plan: &Plan, now: i64) -> Vec<(String, QuotaPoli
     for policy in index.policies().values() {
         let Selected { governed, shadowed } = counts.get(&policy.name).copied().unwrap_or_default();
         let before = policy.status.as_ref().map_or(&[][..], |status| &status.conditions);
-        let conditions = vec![ready(policy, index.is_paused(), governed, shadowed).dated(before, now)];
+        let conditions = vec![ready(policy, &index, governed, shadowed).dated(before, now)];
         let status = QuotaPolicyStatus {
             namespaces: governed,
             shadowed,

@@ -99,7 +99,9 @@ impl Rows {
                 (ColumnOwner::Fixed(id), _) => Owner::Namespace(id),
                 (_, Some(owner)) => owner,
                 (ColumnOwner::Cell(index), None) => {
-                    let Some(owner) = owner_of_row(layout, index, cells, &mut self.distinct, builder)? else { break };
+                    let Some(owner) = owner_of_row(layout, index, cells, &mut self.distinct, builder)? else {
+                        break;
+                    };
                     *of_row.insert(owner)
                 }
             };
@@ -158,7 +160,9 @@ fn owner_of_row(
 ) -> Result<Option<Owner>, String> {
     let text = |index| String::from_utf8_lossy(cells.get(index));
     let name = text(namespace);
-    if layout.names_series && let Some(labels) = labels_in(&name) {
+    if layout.names_series
+        && let Some(labels) = labels_in(&name)
+    {
         return Ok(distinct.namespace(&labels, builder)?.map(Owner::Namespace));
     }
     let namespace = builder.checked_namespace(&name)?;

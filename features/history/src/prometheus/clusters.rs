@@ -11,8 +11,18 @@ use crate::options::folded;
 
 /// The usual names of a cluster's label, without their punctuation.
 const CLUSTER_LABELS: [&str; 12] = [
-    "cluster", "clusterid", "clustername", "exportedcluster", "k8scluster", "k8sclusterid", "k8sclustername",
-    "k8sclusteruid", "kubecluster", "kubeclustername", "kubernetescluster", "kubernetesclustername",
+    "cluster",
+    "clusterid",
+    "clustername",
+    "exportedcluster",
+    "k8scluster",
+    "k8sclusterid",
+    "k8sclustername",
+    "k8sclusteruid",
+    "kubecluster",
+    "kubeclustername",
+    "kubernetescluster",
+    "kubernetesclustername",
 ];
 /// The labels that tell one container's requests from another's.
 const REQUEST_LABELS: &str =
@@ -31,7 +41,8 @@ pub fn sources(metric: &str, selector: &Selector) -> String {
 /// A query for the share of requests that are repeated under the label's values, as those of replicas are.
 pub fn copied_share(label: &str, selector: &Selector) -> String {
     let each = format!("max by ({label}, {REQUEST_LABELS}) ({})", series(REQUESTS, selector, ""));
-    let [count, most, least] = ["count", "max", "min"].map(|how| format!("{how} by ({REQUEST_LABELS}) ({each})"));
+    let [count, most, least] =
+        ["count", "max", "min"].map(|how| format!("{how} by ({REQUEST_LABELS}) ({each})"));
     format!("count({count} > 1 and {most} == {least}) / count({count})")
 }
 

@@ -23,7 +23,9 @@ fn nodes_in(answer: &[Series]) -> (usize, Option<PerResource<f64>>) {
     let mut nodes = PerResource::<BTreeMap<&str, f64>>::default();
     for series in answer {
         let resource = Resource::ALL.into_iter().find(|it| series.label("resource") == Some(it.name()));
-        if let (Some(resource), Some(node), Some(amount)) = (resource, exported_label(series, "node"), latest(series)) {
+        if let (Some(resource), Some(node), Some(amount)) =
+            (resource, exported_label(series, "node"), latest(series))
+        {
             nodes[resource].insert(node, amount);
         }
     }
@@ -44,9 +46,12 @@ fn quotas_in(answer: &[Series]) -> BTreeMap<String, PerResource<Option<f64>>> {
             _ => *used = latest(series).unwrap_or(0.0),
         }
     }
-    let mut keys: Vec<_> = keys.into_iter().filter_map(|(key, (hard, used))| Some((key, hard?, used))).collect();
+    let mut keys: Vec<_> =
+        keys.into_iter().filter_map(|(key, (hard, used))| Some((key, hard?, used))).collect();
     // A quota's scope does not show, but one with a scope counts fewer Pods. Of the others, the lowest binds.
-    keys.sort_by(|(_, hard, used), (_, other_hard, other_used)| other_used.total_cmp(used).then(hard.total_cmp(other_hard)));
+    keys.sort_by(|(_, hard, used), (_, other_hard, other_used)| {
+        other_used.total_cmp(used).then(hard.total_cmp(other_hard))
+    });
     let mut quotas = BTreeMap::<String, PerResource<Option<f64>>>::new();
     for ((namespace, resource, ..), hard, _) in keys {
         quotas.entry(namespace.into()).or_default()[resource].get_or_insert(hard);
@@ -58,11 +63,16 @@ impl Client {
     /// `time` is in Unix seconds. Without kube-state-metrics, nothing is known.
     pub async fn cluster_facts(&self, time: i64) -> Result<ClusterFacts, Error> {
         let ask = async |labels: &str, metric: &str, matchers: &str| {
-            let query = format!("max by ({labels}) (last_over_time({}[6m]))", series(metric, &self.selector, matchers));
+            let query = format!(
+                "max by ({labels}) (last_over_time({}[6m]))",
+                series(metric, &self.selector, matchers)
+            );
             let answer = read_all(&self.http, &query, Instants { first: time, count: 1, step: 60 }).await;
             answer.map_err(|message| self.error(format!("asking for {metric}: {message}")))
         };
-        let nodes = ask("node, exported_node, resource", "kube_node_status_allocatable", r#"resource=~"cpu|memory""#).await?;
+        let nodes =
+            ask("node, exported_node, resource", "kube_node_status_allocatable", r#"resource=~"cpu|memory""#)
+                .await?;
         let labels = "namespace, exported_namespace, resourcequota, resource, type";
         let quotas = ask(labels, "kube_resourcequota", r#"resource=~"(requests[.])?(cpu|memory)""#).await?;
         let (nodes, node_size) = nodes_in(&nodes);

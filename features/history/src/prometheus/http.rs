@@ -51,7 +51,10 @@ impl From<String> for QueryError {
 fn no_answer(error: &(dyn std::error::Error + 'static), remedy: Remedy) -> QueryError {
     let causes = std::iter::successors(error.source(), |error| error.source());
     let cause = causes.last().map_or_else(|| "the request failed".into(), ToString::to_string);
-    QueryError { message: format!("no answer ({cause}); check the address, and that Prometheus is up"), remedy }
+    QueryError {
+        message: format!("no answer ({cause}); check the address, and that Prometheus is up"),
+        remedy,
+    }
 }
 
 #[derive(Clone)]
@@ -103,7 +106,13 @@ impl Http {
             client = roots.into_iter().fold(client, reqwest::ClientBuilder::add_root_certificate);
         }
         let client = client.build().map_err(|e| Error::new(&origin, format!("cannot set up TLS: {e:?}")))?;
-        Ok(Self { client, base, credentials: config.credentials.clone(), has_answered: Arc::default(), origin })
+        Ok(Self {
+            client,
+            base,
+            credentials: config.credentials.clone(),
+            has_answered: Arc::default(),
+            origin,
+        })
     }
 
     /// One value for each series, at a time in Unix seconds, or else at the server's present.

@@ -47,7 +47,8 @@ impl Client {
 
     fn questions(&self, queries: &Queries) -> Vec<(Question, String)> {
         let signals = queries.with_overrides(&self.overrides);
-        let mut all: Vec<_> = signals.into_iter().map(|(signal, query)| (Question::Signal(signal), query)).collect();
+        let mut all: Vec<_> =
+            signals.into_iter().map(|(signal, query)| (Question::Signal(signal), query)).collect();
         for resource in Resource::ALL {
             // A query of the user's own may measure what cAdvisor does not.
             if !self.overrides.contains_key(&Signal::usage(resource)) {
@@ -58,7 +59,13 @@ impl Client {
         all
     }
 
-    async fn read_history(&self, start: i64, end: i64, kept: Kept, progress: impl Fn(f64)) -> Result<History, Error> {
+    async fn read_history(
+        &self,
+        start: i64,
+        end: i64,
+        kept: Kept,
+        progress: impl Fn(f64),
+    ) -> Result<History, Error> {
         let queries = self.queries_for(start, end).await?;
         let step = queries.step();
         let questions = self.questions(&queries);
@@ -73,9 +80,11 @@ impl Client {
             let mut day = BTreeMap::new();
             for (done, ((question, query), pager)) in questions.iter().zip(&mut pagers).enumerate() {
                 let mut distinct = OneSeriesEach::default();
-                let add = |series| collected.add_to_day(&series, *question, &mut distinct, instants, &mut day);
+                let add =
+                    |series| collected.add_to_day(&series, *question, &mut distinct, instants, &mut day);
                 let read = pager.read(&self.http, query, instants, add).await;
-                read.and_then(|()| distinct.finish()).map_err(|message| self.error(failure(*question, &message)))?;
+                read.and_then(|()| distinct.finish())
+                    .map_err(|message| self.error(failure(*question, &message)))?;
                 let read_until = first + (stop - first) * (done + 1) as i64 / questions.len() as i64;
                 progress((read_until - start) as f64 / (end + 1 - start) as f64);
             }
@@ -86,8 +95,11 @@ impl Client {
 
         if collected.is_empty() {
             let range = format!("from {} to {}", instant(start * 1000), instant(end * 1000));
-            let selected = if self.selector.is_empty() { String::new() } else { format!(" with {}", self.selector) };
-            let hint = format!("check that the server scrapes the kubelets' cAdvisor, and has data{selected} {range}");
+            let selected =
+                if self.selector.is_empty() { String::new() } else { format!(" with {}", self.selector) };
+            let hint = format!(
+                "check that the server scrapes the kubelets' cAdvisor, and has data{selected} {range}"
+            );
             return Err(Error::empty_history(&self.http.origin, &hint));
         }
         let asked = queries.with_overrides(&self.overrides).into_keys().collect();

@@ -115,7 +115,11 @@ impl Pager {
     ) -> Result<(), String> {
         let mut done = 0;
         while done < instants.count {
-            let page = Instants { first: instants.at(done), count: self.size.min(instants.count - done), ..instants };
+            let page = Instants {
+                first: instants.at(done),
+                count: self.size.min(instants.count - done),
+                ..instants
+            };
             match http.query_range(query, page).await {
                 Ok(answer) => {
                     answer.into_iter().try_for_each(&mut add)?;

@@ -73,7 +73,12 @@ impl Client {
         Ok(current)
     }
 
-    async fn read_containers(&self, signal: Signal, query: &str, current: &mut Current) -> Result<(), String> {
+    async fn read_containers(
+        &self,
+        signal: Signal,
+        query: &str,
+        current: &mut Current,
+    ) -> Result<(), String> {
         for mut series in self.http.query(query, None).await.map_err(|failure| failure.message)? {
             let labels = ["namespace", "pod", "container"].map(|label| series.metric.remove(label));
             if let ([Some(namespace), Some(pod), Some(container)], Some(value)) = (labels, latest(&series)) {
@@ -84,7 +89,12 @@ impl Client {
         Ok(())
     }
 
-    async fn read_namespaces(&self, signal: Signal, query: &str, current: &mut Current) -> Result<(), String> {
+    async fn read_namespaces(
+        &self,
+        signal: Signal,
+        query: &str,
+        current: &mut Current,
+    ) -> Result<(), String> {
         let answer = self.http.query(query, None).await.map_err(|failure| failure.message)?;
         let mut distinct = OneSeriesEach::default();
         let mut names = Builder::default();

@@ -31,11 +31,15 @@ pub fn just_under(seconds: f64) -> String {
 pub fn highest_by(labels: &[&str], renamed: &[&str], expression: impl Fn(&str, &str) -> String) -> String {
     let by = labels.join(", ");
     let renamed: Vec<&str> = labels.iter().copied().filter(|label| renamed.contains(label)).collect();
-    let Some(first) = renamed.first() else { return format!("max by ({by}) ({})", expression("", "container")) };
-    let stored = |label: &&str| if renamed.contains(label) { format!("exported_{label}") } else { (*label).into() };
+    let Some(first) = renamed.first() else {
+        return format!("max by ({by}) ({})", expression("", "container"));
+    };
+    let stored =
+        |label: &&str| if renamed.contains(label) { format!("exported_{label}") } else { (*label).into() };
     let plain = expression(&format!(r#"exported_{first}="","#), "container");
     let exported = expression(&format!(r#"exported_{first}!="","#), &stored(&"container"));
-    let mut exported = format!("max by ({}) ({exported})", labels.iter().map(stored).collect::<Vec<_>>().join(", "));
+    let mut exported =
+        format!("max by ({}) ({exported})", labels.iter().map(stored).collect::<Vec<_>>().join(", "));
     for label in &renamed {
         exported = format!(r#"label_replace({exported}, "{label}", "$1", "exported_{label}", "(.+)")"#);
     }

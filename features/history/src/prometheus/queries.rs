@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use tidemark_features::{Resource, SLOT_SECONDS, Signal};
 
-use super::promql::{CPU_SECONDS, PLACE_LABELS, REQUESTS, WORKING_SET, highest_by, just_under, series, window};
+use super::promql::{
+    CPU_SECONDS, PLACE_LABELS, REQUESTS, WORKING_SET, highest_by, just_under, series, window,
+};
 use super::selector::Selector;
 use super::survey::Survey;
 
@@ -81,7 +83,10 @@ impl Queries {
     }
 
     fn pods_in(&self, phases: &str) -> String {
-        format!("({} == 1)", self.state(&POD_LABELS, "kube_pod_status_phase", &format!(r#"phase=~"{phases}""#), ""))
+        format!(
+            "({} == 1)",
+            self.state(&POD_LABELS, "kube_pod_status_phase", &format!(r#"phase=~"{phases}""#), "")
+        )
     }
 
     /// The speed between each container's last two samples. Unlike `rate`, that is right at any interval.
@@ -108,7 +113,9 @@ impl Queries {
             Resource::Cpu => self.mean_of_minute(self.cpu_now()),
             Resource::Memory => {
                 let pick = if self.is_of_present { "last_over_time" } else { "max_over_time" };
-                self.each_container(WORKING_SET, |gauge| format!("{pick}({gauge}{})", window(self.lifetime())))
+                self.each_container(WORKING_SET, |gauge| {
+                    format!("{pick}({gauge}{})", window(self.lifetime()))
+                })
             }
         }
     }
@@ -143,7 +150,9 @@ impl Queries {
         });
         let requests = self.container_requests(resource);
         let finished = self.pods_in("Succeeded|Failed");
-        format!("sum by (namespace) ({ours}) or sum by (namespace) ({requests} unless on (namespace, pod) {finished})")
+        format!(
+            "sum by (namespace) ({ours}) or sum by (namespace) ({requests} unless on (namespace, pod) {finished})"
+        )
     }
 
     /// Each namespace's requests of the containers that should have a usage series by now, and have none.
@@ -192,7 +201,10 @@ impl Queries {
     /// second. Calm containers are left out, which keeps the answers small.
     pub fn container_distress(&self) -> [(Signal, String); 2] {
         let waiting = self.container_rate("container_pressure_cpu_waiting_seconds_total");
-        [(Signal::CpuThrottled, self.container_throttled()), (Signal::CpuPressure, format!("{waiting} > 0.01"))]
+        [
+            (Signal::CpuThrottled, self.container_throttled()),
+            (Signal::CpuPressure, format!("{waiting} > 0.01")),
+        ]
     }
 
     /// A query for each signal, giving a series for each namespace. An empty override turns one off.

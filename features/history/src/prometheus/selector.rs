@@ -75,7 +75,10 @@ impl FromStr for Selector {
         let mut matchers = Vec::new();
         while !rest.is_empty() {
             let (matcher, after) = matcher_of(rest).ok_or_else(|| {
-                format!(r#"{} is not a label matcher; write it like cluster="prod",env!="test""#, quoted(rest))
+                format!(
+                    r#"{} is not a label matcher; write it like cluster="prod",env!="test""#,
+                    quoted(rest)
+                )
             })?;
             matchers.push(matcher);
             rest = after;

@@ -9,7 +9,8 @@ mod page;
 mod pods;
 mod queries;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
 
 use tidemark_features::{HOUR, PerResource, Resource, SLOT_SECONDS, Slot};
 
@@ -25,6 +26,7 @@ use super::pager::{Instants, Pager};
 use super::queries::Queries;
 use crate::error::Error;
 use crate::json::Series;
+use crate::limits::MAX_MEASURED_WORKLOADS;
 
 /// A slot is asked for this many seconds after its start. The five minutes before that instant then hold
 /// the slot's five whole minutes, whether or not the server includes the start of a range.
@@ -48,18 +50,31 @@ pub struct WorkloadPages {
     last: Slot,
     pager: Pager,
     runs: RunNumbers,
+    /// The hash of each workload so far, for counting them.
+    seen: HashSet<u64>,
 }
 
 impl Client {
     /// Every workload that ran in the whole slots from `start` to `end`, which are Unix seconds.
     pub fn workloads(&self, start: i64, end: i64) -> WorkloadPages {
-        self.workload_pages(Slot::containing(start * 1000), Slot::containing((end - ASKED_AFTER_SECONDS) * 1000))
+        self.workload_pages(
+            Slot::containing(start * 1000),
+            Slot::containing((end - ASKED_AFTER_SECONDS) * 1000),
+        )
     }
 
     /// Both slots are included.
     pub fn workload_pages(&self, first: Slot, last: Slot) -> WorkloadPages {
         let pager = Pager::new(FIRST_PAGE_SLOTS, LONGEST_PAGE_SLOTS);
-        WorkloadPages { client: self.clone(), queries: None, next: first, last, pager, runs: HashMap::new() }
+        WorkloadPages {
+            client: self.clone(),
+            queries: None,
+            next: first,
+            last,
+            pager,
+            runs: HashMap::new(),
+            seen: HashSet::new(),
+        }
     }
 }
 
@@ -88,6 +103,14 @@ impl WorkloadPages {
             let joined = blocking(move || (page::join(answers, first..=last, &mut runs), runs)).await;
             let (page, runs) = joined.map_err(|message| self.client.error(message))?;
             self.runs = runs;
+            for id in page.workloads.keys() {
+                self.seen.insert(self.seen.hasher().hash_one(id));
+            }
+            if self.seen.len() > MAX_MEASURED_WORKLOADS {
+                let message =
+                    format!("there are over {MAX_MEASURED_WORKLOADS} workloads; use a shorter range");
+                return Err(self.client.error(message));
+            }
             self.next = last + 1;
             return Ok(Some(page));
         }
@@ -127,7 +150,9 @@ impl PageReader<'_> {
     /// A value for each slot. The slot before the page is included, to tell which containers are new.
     async fn by_slot(&self, query: &str) -> Result<Vec<Series>, QueryError> {
         let first = asked_at(self.first + -1);
-        self.http.query_range(query, Instants { first, count: self.last - self.first + 2, step: SLOT_SECONDS }).await
+        self.http
+            .query_range(query, Instants { first, count: self.last - self.first + 2, step: SLOT_SECONDS })
+            .await
     }
 
     /// One value for the whole page.

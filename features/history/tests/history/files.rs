@@ -197,3 +197,31 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn grafanas_export_with_a_row_for_each_series_is_read_by_series() {
+    let expected =
+        [(1_767_348_000, "pay", Signal::CpuUsage, 3.0), (1_767_348_000, "web", Signal::CpuUsage, 0.5)];
+    for text in [
+        "sep=;\nSeries;Time;Value\n\"pay\";2026-01-02T10:00:00Z;3\nweb;2026-01-02T10:00:00Z;0.5\n",
+        "Time,Metric,Value #A\n1767348000000,pay,3\n1767348000000,web,0.5\n",
+        "Time,Metric,Value\n1767348000,\"{namespace=\"\"pay\"\"}\",3\n1767348000,{namespace=web},0.5\n1767348000,{},9\n",
+    ] {
+        assert_eq!(values(&read(text.as_bytes()).unwrap()), expected, "{text}");
+    }
+    for (text, cause) in [
+        ("Time,Team,Value\n1767348000,pay,3\n", "name that column namespace"),
+        ("Time,Value\n1767348000,3\n", "name that column namespace"),
+        (
+            "Series;Time;Value\n{namespace=a,pod=x};1767348000;1\n{namespace=a,pod=y};1767348000;1\n",
+            "several series",
+        ),
+        (
+            r#"{"isPartial":true,"data":{"result":[{"metric":{"namespace":"a"},"values":[[1767348000,"1"]]}]}}"#,
+            "partial",
+        ),
+    ] {
+        let error = read(text.as_bytes()).unwrap_err();
+        assert!(error.to_string().contains(cause), "{text}: {error}");
+    }
+}

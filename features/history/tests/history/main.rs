@@ -1,5 +1,6 @@
 mod files;
 mod http;
 mod prometheus;
+mod stores;
 mod workload_files;
 mod workloads;

@@ -60,7 +60,7 @@ fn assert_reads(reading: &Reading, expected: &[(Signal, f64)]) {
 }
 
 #[tokio::test]
-async fn a_real_prometheus_gives_every_minute_once_and_the_present() {
+async fn a_real_prometheus_gives_every_slot_once_and_the_present() {
     // The samples run on into the future, so that "now" has some however slow the machine is.
     let end = (SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() as i64 / 1800 + 2) * 1800;
     let Some(server) = Prometheus::start_with(&cluster(end), "", &["--query.max-samples=3000"]) else {
@@ -76,10 +76,13 @@ async fn a_real_prometheus_gives_every_minute_once_and_the_present() {
     let direct = reqwest::Client::builder().no_proxy().build().unwrap();
     assert_eq!(direct.get(whole).send().await.unwrap().status(), 422, "a whole page must be too much");
 
-    let history = client(&[(Qps, "requests_per_second")]).history(start - 59, end + 59).await.unwrap();
+    let history =
+        client(&[(Qps, "requests_per_second")]).history(start - 59, end + 59, |_| {}).await.unwrap();
     assert_eq!(history.namespaces(), ["batch", "shop"]);
-    assert_eq!(history.notes(), [""; 0]);
-    assert_eq!(history.samples() as i64, 7 * (SECONDS / 60 + 1));
+    assert!(
+        matches!(&history.notes()[..], [one] if one.contains("usage is unknown in `batch` for 26.0 hours"))
+    );
+    assert_eq!(history.samples() as i64, 7 * (SECONDS / 300 + 1));
     assert_eq!(history.span(), Some((Slot(start / 300), Slot(end / 300))));
     for row in history.rows() {
         let memory = (row.slot.unix_seconds() + 240).min(end) as f64;
@@ -101,9 +104,9 @@ async fn a_real_prometheus_gives_every_minute_once_and_the_present() {
     );
 
     let unsummed =
-        client(&[(CpuUsage, "container_cpu_usage_seconds_total")]).history(start, start + 60).await;
+        client(&[(CpuUsage, "container_cpu_usage_seconds_total")]).history(start, start + 60, |_| {}).await;
     assert!(unsummed.unwrap_err().message.contains("sum by (namespace)"));
-    assert!(client(&[]).history(start - 9000, start - 8000).await.unwrap_err().is_empty_history());
+    assert!(client(&[]).history(start - 9000, start - 8000, |_| {}).await.unwrap_err().is_empty_history());
 }
 
 /// Four hours in which `shop` always has a Pod, but for an outage of cAdvisor in the third hour and of
@@ -144,7 +147,7 @@ async fn a_namespace_without_pods_is_zero_and_whatever_was_not_measured_is_a_gap
     let Some(server) = Prometheus::start_with(&cluster_with_empty_namespaces(start), "", &[]) else { return };
     let client = Client::new(Config { url: server.url(), ..Config::default() }).unwrap();
     let end = start + 4 * 3600;
-    assert_eq!(client.history(start, end).await.unwrap().namespaces(), ["ci", "shop"]);
+    assert_eq!(client.history(start, end, |_| {}).await.unwrap().namespaces(), ["ci", "shop"]);
 
     let history = client.piece_of_history(start, end).await.unwrap();
     assert_eq!(history.namespaces(), ["ci", "later", "shop", "unused"]);

@@ -67,7 +67,14 @@ async fn pods_are_joined_into_workloads_across_rollouts_and_runs() {
     // The server refuses the longest pages.
     let Some(server) = Prometheus::start_with(&cluster(), "", &["--query.max-samples=3000"]) else { return };
     let client = Client::new(Config { url: server.url(), ..Config::default() }).unwrap();
-    let history = client.workloads(START, END).await.unwrap();
+    let mut pages = client.workloads(START, END);
+    let mut history = WorkloadHistory::default();
+    while let Some(page) = pages.next_page().await.unwrap() {
+        history.notes.extend(page.notes);
+        for (id, slots) in page.workloads {
+            history.workloads.entry(id).or_default().extend(slots);
+        }
+    }
     assert_eq!(history.notes.len(), 0, "{:?}", history.notes);
 
     let exempt = history.workloads.iter().map(|(id, slots)| {

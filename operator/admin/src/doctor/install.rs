@@ -101,7 +101,10 @@ pub async fn usage(
         ),
         Ok(_) => ok(format!("{} answers", source.name())),
         Err(error) if matches!(source, Source::MetricsApi) => warn(format!("metrics.k8s.io: {error}"), FIX),
-        Err(error) => fail(format!("Prometheus: {error}"), "check --prometheus and its token, CA and tenant"),
+        Err(error) => fail(
+            format!("Prometheus: {error}"),
+            "check --prometheus and its credentials, CA, tenant and selector",
+        ),
     })
 }
 
@@ -116,6 +119,9 @@ async fn webhooks(client: &Client) -> anyhow::Result<Vec<MutatingWebhook>> {
 /// Has the API server itself call the probe webhook, by a dry run.
 pub async fn webhook(client: &Client, index: &Index) -> anyhow::Result<Finding> {
     if webhooks(client).await?.is_empty() {
+        if index.is_read_only() {
+            return Ok(ok("a read-only install has none"));
+        }
         let needed = index.inflates()
             || index
                 .policies()

@@ -4,55 +4,78 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use kube::api::ListParams;
 use kube::{Api, Client};
 use tidemark_cluster::crd::Mode;
 use tidemark_cluster::index::Index;
-use tidemark_cluster::names::OPERATOR_SELECTOR;
+use tidemark_cluster::names::{OPERATOR_SELECTOR, TIDEMARK};
 use tidemark_cluster::review::{Action, Reviewer, User};
 use tidemark_cluster::slim::Policy;
 
 use super::finding::{Finding, fail, first_few, ok};
 use crate::read::failed;
 
-/// Group, resources, verbs, and whether they are needed only in Tidemark's namespace.
-const NEEDED: [(&str, &str, &str, bool); 14] = [
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    Everywhere,
+    /// In any namespace, for the object named `tidemark`.
+    Named,
+    OwnNamespace,
+}
+
+/// A group, its resources, the verbs, and where they are needed.
+type Rights = (&'static str, &'static str, &'static str, Scope);
+
+const TO_OBSERVE: [Rights; 10] = [
     (
         "",
         "namespaces nodes pods resourcequotas limitranges replicationcontrollers events",
         "list watch",
-        false,
+        Scope::Everywhere,
     ),
-    ("", "resourcequotas limitranges", "create patch delete", false),
-    ("events.k8s.io", "events", "create patch", false),
-    ("apps", "deployments replicasets statefulsets daemonsets", "list watch", false),
-    ("apps", "replicasets statefulsets daemonsets", "patch", false),
-    ("batch", "jobs", "list watch patch", false),
-    ("autoscaling", "horizontalpodautoscalers", "list watch", false),
-    ("argoproj.io", "rollouts", "list watch", false),
-    ("tidemark.io", "quotapolicies nodepolicies quotaforecasts", "list watch", false),
-    ("authentication.k8s.io", "tokenreviews", "create", false),
-    ("authorization.k8s.io", "subjectaccessreviews", "create", false),
+    ("apps", "deployments replicasets statefulsets daemonsets", "list watch", Scope::Everywhere),
+    ("batch", "jobs", "list watch", Scope::Everywhere),
+    ("autoscaling", "horizontalpodautoscalers", "list watch", Scope::Everywhere),
+    ("argoproj.io", "rollouts", "list watch", Scope::Everywhere),
+    ("tidemark.io", "quotapolicies nodepolicies quotaforecasts", "list watch", Scope::Everywhere),
+    ("authentication.k8s.io", "tokenreviews", "create", Scope::Everywhere),
+    ("authorization.k8s.io", "subjectaccessreviews", "create", Scope::Everywhere),
+    ("coordination.k8s.io", "leases", "create", Scope::OwnNamespace),
+    ("", "secrets", "create", Scope::OwnNamespace),
+];
+
+const TO_ENFORCE: [Rights; 8] = [
+    ("", "resourcequotas", "create patch", Scope::Everywhere),
+    ("", "resourcequotas", "delete", Scope::Named),
+    ("", "limitranges", "create patch delete", Scope::Named),
+    ("events.k8s.io", "events", "create patch", Scope::Everywhere),
+    ("", "replicationcontrollers/status", "patch", Scope::Everywhere),
+    ("apps", "replicasets/status statefulsets/status daemonsets/status", "patch", Scope::Everywhere),
+    ("batch", "jobs/status", "patch", Scope::Everywhere),
     (
         "admissionregistration.k8s.io",
         "mutatingwebhookconfigurations validatingwebhookconfigurations",
         "create",
-        false,
+        Scope::Everywhere,
     ),
-    ("coordination.k8s.io", "leases", "create", true),
-    ("", "secrets", "create", true),
 ];
+
+/// The spec of one of the operator's Pods, if it runs in the cluster.
+async fn operator_pod(client: &Client, namespace: &str) -> anyhow::Result<Option<PodSpec>> {
+    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+    let found = pods.list(&ListParams::default().labels(OPERATOR_SELECTOR)).await;
+    Ok(found.map_err(failed("looking for the operator"))?.into_iter().find_map(|pod| pod.spec))
+}
+
+pub async fn is_read_only(client: &Client, namespace: &str) -> anyhow::Result<bool> {
+    let containers = operator_pod(client, namespace).await?.into_iter().flat_map(|pod| pod.containers);
+    Ok(containers.flat_map(|container| container.args).flatten().any(|argument| argument == "--read-only"))
+}
 
 /// The operator's service account, or outside a cluster whoever runs this.
 async fn subject(client: &Client, namespace: &str) -> anyhow::Result<User> {
-    let found = Api::<Pod>::namespaced(client.clone(), namespace)
-        .list(&ListParams::default().labels(OPERATOR_SELECTOR))
-        .await;
-    let account = found
-        .map_err(failed("looking for the operator"))?
-        .into_iter()
-        .find_map(|it| it.spec?.service_account_name);
+    let account = operator_pod(client, namespace).await?.and_then(|pod| pod.service_account_name);
     if let Some(account) = account {
         let groups = vec![
             "system:authenticated".into(),
@@ -77,12 +100,14 @@ pub async fn check(client: &Client, index: &Index, namespace: &str) -> anyhow::R
     let user = Arc::new(subject(client, namespace).await?);
     let reviewer = Reviewer::new(client.clone(), Duration::ZERO, Duration::ZERO);
     let mut lacking = Vec::new();
-    for (group, resources, verbs, own) in NEEDED {
+    let to_enforce = if index.is_read_only() { &[][..] } else { &TO_ENFORCE };
+    for &(group, resources, verbs, scope) in TO_OBSERVE.iter().chain(to_enforce) {
         for (resource, verb) in
             resources.split(' ').flat_map(|resource| verbs.split(' ').map(move |verb| (resource, verb)))
         {
-            let action =
-                Action { verb, group, resource, namespace: own.then(|| namespace.to_owned()), name: None };
+            let namespace = (scope == Scope::OwnNamespace).then(|| namespace.to_owned());
+            let name = (scope == Scope::Named).then(|| TIDEMARK.into());
+            let action = Action { verb, group, resource, namespace, name };
             if !reviewer.allows(&user, &action).await? {
                 lacking.push(format!("{verb} {resource}"));
             }

@@ -31,6 +31,7 @@ pub struct ObjectKey {
 #[derive(Debug, Default)]
 pub struct Index {
     own_namespace: String,
+    read_only: bool,
     pub(super) namespaces: BTreeMap<Name, Arc<Namespace>>,
     pub(super) nodes: BTreeMap<Name, Arc<Node>>,
     pub(super) policies: BTreeMap<Name, Arc<Policy>>,
@@ -139,9 +140,18 @@ impl Index {
         self.own_annotation(PAUSED).is_some()
     }
 
+    /// For an install that may write nothing but Tidemark's own objects.
+    pub fn set_read_only(&mut self, read_only: bool) {
+        self.read_only = read_only;
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.read_only
+    }
+
     /// The mode in force for a policy that states `stated`. Act on this, never on the policy's own.
     pub fn mode(&self, stated: Mode) -> Mode {
-        if self.is_paused() { Mode::Observe } else { stated }
+        if self.is_paused() || self.read_only { Mode::Observe } else { stated }
     }
 
     /// Whether any policy is enforcing quotas.

@@ -31,6 +31,9 @@ pub struct PoolMember<'a> {
 fn ready(inputs: &RoundInputs, rules: &NodeRules, status: &NodePolicyStatus, inflates: bool) -> Condition {
     let (holds, reason, message) = match &rules.thresholds {
         Err(error) => (false, "Invalid", format!("{error}; its nodes are left alone")),
+        _ if rules.spec.mode == Mode::Enforce && inputs.index.is_read_only() => {
+            (false, "ReadOnly", crate::policies::READ_ONLY.into())
+        }
         _ if inputs.index.is_paused() => (true, "Paused", "nothing is done until `tidemark resume`".into()),
         _ if status.nodes == 0 => (true, "NoNodes", "it governs no node".into()),
         _ if rules.spec.oversell.enabled && !inflates => (

@@ -376,6 +376,10 @@ fn conclude(inputs: &PlanInputs, in_plan: &mut NamespaceInPlan) -> Option<Namesp
     };
     let (Some(applied), Some(state)) = (applied, &mut tracked.state) else {
         planned.steps = steps::leave(namespace, None);
+        // What an earlier install has left stays as it is, and so does the forecast that tells of it.
+        if index.is_read_only() && !planned.steps.is_empty() {
+            return None;
+        }
         if planned.forecast.is_some() {
             planned.steps.push(Step::DropForecast);
         }

@@ -1,7 +1,8 @@
 //! Wakes the workloads that a quota had blocked.
 //!
 //! Their controllers back off for up to 1,000 s and do not watch quotas. A change to the workload's
-//! own metadata makes them try at once, and leaves its Pods, template and replicas as they are.
+//! own metadata makes them try at once, and leaves its Pods, template and replicas as they are. It is
+//! sent to the status subresource, since the right to patch a workload is the right to run anything as it.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -70,7 +71,7 @@ pub async fn wake(client: &Client, namespace: &str, workload: &Owner) -> kube::R
     };
     let patch = json!({"metadata": {"annotations": {WOKEN_AT: format!("{:.3}", jiff::Timestamp::now())}}});
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &kind);
-    deleted(api.patch(&workload.name, &as_tidemark(), &Patch::Merge(patch)).await)
+    deleted(api.patch_status(&workload.name, &as_tidemark(), &Patch::Merge(patch)).await)
 }
 
 #[cfg(test)]

@@ -102,10 +102,12 @@ impl Collected {
         for signal in asked.into_iter().filter(|signal| !self.found.contains(signal)) {
             self.builder.notes.remark(&format!("found no samples of {}", signal.name()));
         }
-        let mut unknown: Vec<_> = self.unknown_seconds.iter().filter(|(_, it)| **it > NOTED_FROM_SECONDS).collect();
+        let mut unknown: Vec<_> =
+            self.unknown_seconds.iter().filter(|(_, it)| **it > NOTED_FROM_SECONDS).collect();
         unknown.sort_by_key(|(_, seconds)| std::cmp::Reverse(**seconds));
         let named = unknown.iter().take(NAMED);
-        let named = named.map(|(name, seconds)| format!("{} for {:.1} hours", quoted(name), **seconds as f64 / 3600.0));
+        let named = named
+            .map(|(name, seconds)| format!("{} for {:.1} hours", quoted(name), **seconds as f64 / 3600.0));
         let mut named = named.collect::<Vec<_>>().join(", ");
         if unknown.len() > NAMED {
             named += &format!(" and {} more", unknown.len() - NAMED);

@@ -33,7 +33,8 @@ impl NamespaceDay {
 
     /// Of two values for one instant, as from two replicas of a server, the higher is kept.
     pub fn raise(&mut self, question: Question, position: usize, value: f64, instants: Instants) {
-        let cell = &mut self.0.entry(question).or_insert_with(|| vec![None; instants.count as usize])[position];
+        let cell =
+            &mut self.0.entry(question).or_insert_with(|| vec![None; instants.count as usize])[position];
         *cell = Some(cell.map_or(value, |known| known.max(value)));
     }
 
@@ -100,7 +101,9 @@ pub fn fold(namespaces: BTreeMap<String, NamespaceDay>, instants: Instants) -> V
                 highest.set(signal, highest.get(signal).map_or(value, |known| known.max(value)));
             }
         }
-        let values = slots.iter().flat_map(|(slot, reading)| reading.iter().map(|(signal, value)| (*slot, signal, value)));
+        let values = slots
+            .iter()
+            .flat_map(|(slot, reading)| reading.iter().map(|(signal, value)| (*slot, signal, value)));
         let has_samples = day.0.keys().any(|question| matches!(question, Question::Signal(_)));
         all.push(FoldedDay { namespace, has_samples, values: values.collect(), unknown_seconds });
     }

@@ -21,7 +21,8 @@ impl Autoscalers {
     pub fn new(answer: &[Series]) -> Self {
         let mut scaled = HashMap::new();
         for series in answer {
-            let target = exported_label(series, "scaletargetref_kind").zip(exported_label(series, "scaletargetref_name"));
+            let target = exported_label(series, "scaletargetref_kind")
+                .zip(exported_label(series, "scaletargetref_name"));
             if let Some((hpa, (kind, name))) = hpa_of(series).zip(target) {
                 scaled.insert(hpa, Object { kind: kind.into(), name: name.into() });
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::pods::{namespace};
+use super::pods::namespace;
 use crate::json::Series;
 use crate::prometheus::exported_label;
 
@@ -82,10 +82,12 @@ impl Owners {
         let kinds = [("ReplicaSet", "replicaset"), ("Job", "job_name"), ("Pod", "pod")];
         let mut owners = HashMap::new();
         for series in answer {
-            let owned = kinds.iter().find_map(|(kind, key)| Some(Object::new(kind, exported_label(series, key)?)));
+            let owned =
+                kinds.iter().find_map(|(kind, key)| Some(Object::new(kind, exported_label(series, key)?)));
             let Some((namespace, owned)) = namespace(series).zip(owned) else { continue };
             let kind = exported_label(series, "owner_kind").filter(|kind| *kind != "<none>");
-            let owner = kind.zip(exported_label(series, "owner_name")).map(|(kind, name)| Object::new(kind, name));
+            let owner =
+                kind.zip(exported_label(series, "owner_name")).map(|(kind, name)| Object::new(kind, name));
             // An object that was adopted has a series from before that, too.
             let known: &mut Option<Object> = owners.entry((namespace.to_owned(), owned)).or_default();
             *known = known.take().or(owner);

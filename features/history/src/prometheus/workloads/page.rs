@@ -42,7 +42,10 @@ struct OversellLabels<'a>(HashMap<(&'a str, Option<&'a str>), &'a str>);
 impl<'a> OversellLabels<'a> {
     fn new(answer: &'a [Series]) -> Self {
         let entry = |series| {
-            Some(((namespace(series)?, exported_label(series, "pod")), exported_label(series, "label_tidemark_io_oversell")?))
+            Some((
+                (namespace(series)?, exported_label(series, "pod")),
+                exported_label(series, "label_tidemark_io_oversell")?,
+            ))
         };
         Self(answer.iter().filter_map(entry).collect())
     }
@@ -123,7 +126,9 @@ impl JoinedPod {
 /// though only as each workload's total.
 fn restore_declared(history: &mut WorkloadHistory, answer: &[Series]) {
     for series in answer {
-        let Some((namespace, workload)) = namespace(series).zip(exported_label(series, "workload")) else { continue };
+        let Some((namespace, workload)) = namespace(series).zip(exported_label(series, "workload")) else {
+            continue;
+        };
         let id = WorkloadId { namespace: namespace.into(), workload: workload.into() };
         let Some(slots) = history.workloads.get_mut(&id) else { continue };
         let Some(resource) = resource_in(series, "resource") else { continue };

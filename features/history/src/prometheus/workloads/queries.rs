@@ -71,13 +71,18 @@ impl PageQueries<'_> {
     /// When each container last started, in Unix seconds.
     pub fn starts(&self) -> String {
         let page = window(self.seconds as f64);
-        self.store.each_container("container_start_time_seconds", |gauge| format!("max_over_time({gauge}{page})"))
+        self.store
+            .each_container("container_start_time_seconds", |gauge| format!("max_over_time({gauge}{page})"))
     }
 
     /// The Pods and namespaces with the label `tidemark.io/oversell`.
     pub fn oversell_labels(&self) -> String {
         let of = |labels: &str, metric: &str| {
-            self.seen(&format!("{labels}, label_tidemark_io_oversell"), metric, r#"label_tidemark_io_oversell!="""#)
+            self.seen(
+                &format!("{labels}, label_tidemark_io_oversell"),
+                metric,
+                r#"label_tidemark_io_oversell!="""#,
+            )
         };
         format!("{} or {}", of(POD, "kube_pod_labels"), of(NAMESPACE, "kube_namespace_labels"))
     }

@@ -1,0 +1,97 @@
+//! How the terminal and the report write a backtest's figures.
+
+use tidemark_features::{PerResource, Resource};
+use tidemark_model::Kind;
+
+use crate::figures::Figures;
+use crate::packing::{FILL, PackingScore};
+use crate::quota_score::QuotaScore;
+
+pub fn percent(share: Option<f64>) -> String {
+    match share {
+        // 99.96% is not 100%, and must not look like it.
+        Some(share) if (0.9995..1.0).contains(&share) => ">99.9%".to_owned(),
+        Some(share) => format!("{:.1}%", 100.0 * share),
+        None => "-".to_owned(),
+    }
+}
+
+/// An amount in cores or GiB.
+pub fn in_units(resource: Resource, amount: f64) -> String {
+    let (unit, size) = resource.unit();
+    format!("{:.*} {unit}", usize::from(amount > 0.0 && amount / size < 100.0), amount / size)
+}
+
+pub fn label(resource: Resource) -> &'static str {
+    ["CPU", "Memory"][resource as usize]
+}
+
+pub fn model_label(model: Kind) -> &'static str {
+    ["Tidemark", "daily max", "VPA's rule", "Koordinator's rule", "cyclic formula"][model as usize]
+}
+
+/// The columns of a table of quota scores.
+pub const QUOTA_COLUMNS: [&str; 5] = ["rises", "foreseen", "raised on the spot", "waited", "quota / demand"];
+
+/// A quota's score, in the order of [`QUOTA_COLUMNS`].
+pub fn quota_cells(score: &QuotaScore) -> [String; 5] {
+    // One wait in thousands of rises is not none, and must not look like it.
+    let share = |share: Option<f64>| match share {
+        Some(share) if share > 0.0 && share < 0.0005 => "<0.1%".to_owned(),
+        _ => percent(share),
+    };
+    [
+        score.rises.to_string(),
+        share(score.foreseen),
+        share(score.raised_on_the_spot),
+        share(score.waited),
+        score.size_over_demand.map_or("-".to_owned(), |size| format!("{size:.2}")),
+    ]
+}
+
+/// The columns of a table of packing scores.
+pub const PACKING_COLUMNS: [&str; 3] = ["gain", "overloaded", "unmet"];
+
+/// A small share, in which a rare harm does not look like none.
+pub(crate) fn rare_percent(share: f64) -> String {
+    if share > 0.0 && share < 0.000_005 { "<0.001%".to_owned() } else { format!("{:.3}%", 100.0 * share) }
+}
+
+/// A packing score, in the order of [`PACKING_COLUMNS`].
+pub fn packing_cells(score: &PackingScore) -> [String; 3] {
+    [format!("{:.2}", score.gain), rare_percent(score.overloaded), rare_percent(score.unmet)]
+}
+
+/// How the Pods were packed.
+pub fn packing_method(node_size: PerResource<f64>) -> String {
+    let [cores, memory] = Resource::ALL.map(|resource| resource.show(node_size[resource]));
+    format!(
+        "From the second week on, all Pods are placed on nodes of {cores} cores and {memory}, filled to {:.0}%, and stay for a day.",
+        100.0 * FILL
+    )
+}
+
+/// The columns of the table that sets each namespace's present quota beside Tidemark's.
+pub const REQUEST_COLUMNS: [&str; 5] =
+    ["declared", "quota now", "Tidemark's quota", "ratio", "freed at most"];
+
+/// In the order of [`REQUEST_COLUMNS`].
+pub fn request_cells(resource: Resource, figures: &Figures) -> [String; 5] {
+    let amount = |amount: Option<f64>| amount.map_or("-".to_owned(), |amount| resource.show(amount));
+    [
+        amount(figures.declared.filter(|_| figures.declared_now)),
+        amount(figures.present_quota),
+        amount(Some(figures.quota)),
+        if figures.bound.is_some() { format!("{:.2}", figures.ratio) } else { "-".to_owned() },
+        in_units(resource, figures.freed_at_most),
+    ]
+}
+
+/// `1 node`, or `3 nodes`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(crate) fn in_sentence(resource: Resource) -> &'static str {
+    ["CPU", "memory"][resource as usize]
+}
