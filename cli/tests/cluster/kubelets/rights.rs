@@ -44,7 +44,7 @@ fn the_read_only_install_observes_with_no_refused_call_and_may_change_nothing() 
     team.deploy("web", 1, "100m");
     lab.guard(json!({"oversell": {"enabled": true, "cpu": {"fixed": 2}}}));
     team.await_running(1);
-    team.await_condition("UsageKnown", "Measured");
+    team.await_condition("UsageKnown", "WarmingUp");
     let policy = || lab.cluster.get(&format!("/apis/{API}/quotapolicies/looked-at"));
     until("the policy to say so", policy, |it| it["status"]["conditions"][0]["reason"] == "ReadOnly");
     assert_eq!(
