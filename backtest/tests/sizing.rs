@@ -136,8 +136,9 @@ fn packing_shows_the_overload_of_a_ratio_that_ignores_usage() {
     let busy = |_| vec![(Pods, 36.0), (CpuUsage, 27.0), (CpuRequests, 36.0)];
     let node_size = PerResource { cpu: 10.0, memory: GIB };
     let options = Options { node_size, ..Options::of(Way::ByWorkload) };
-    let packing =
-        |slots| replay(&history("shop", slots, &[("web", &busy)]), options).0.totals.cpu.unwrap().packing;
+    let packing = |slots| {
+        replay(&history("shop", slots, &[("web", &busy)]), options.clone()).0.totals.cpu.unwrap().packing
+    };
     assert_eq!(packing(WEEK + DAY - 1), []);
     let scores = packing(WEEK + DAY);
     let of = |rule: &str| *scores.iter().find(|score| score.rule.contains(rule)).unwrap();

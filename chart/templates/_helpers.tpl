@@ -61,7 +61,7 @@ securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, fsGro
 {{/* prometheus.selector as PromQL, without braces. `--set` often takes a value's quotes away. */}}
 {{- define "tidemark.matchers" -}}
 {{- $matchers := list }}
-{{- range regexFindAll `\w+\s*(=~|!~|!=|=)\s*("([^"\\]|\\.)*"|[^\s,}]+)` .Values.prometheus.selector -1 }}
+{{- range regexFindAll `\w+\s*(=~|!~|!=|=)\s*("([^"\\]|\\.)*"|[^\s,}]+)` (.Values.prometheus.selector | default "") -1 }}
 {{- $matchers = append $matchers (regexReplaceAll `^(\w+)\s*(=~|!~|!=|=)\s*([^"\s~].*)$` . `${1}${2}"${3}"`) }}
 {{- end }}
 {{- join "," $matchers }}

@@ -20,11 +20,6 @@ use crate::notes::printable;
 const MAX_REDIRECTS: usize = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Thanos and VictoriaMetrics would answer without the stores that are down, and the latter would move a
-/// range to suit its cache. Other servers ignore these.
-const EXACT_ANSWERS: [(&str, &str); 3] =
-    [("partial_response", "false"), ("deny_partial_response", "1"), ("nocache", "1")];
-
 /// What may make a failed query succeed. Servers say "too large" with many codes and in many words, so
 /// whatever lasts leads to a smaller page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,7 +128,9 @@ impl Http {
     async fn get(&self, endpoint: &str, parameters: &[(&str, &str)]) -> Result<Vec<Series>, QueryError> {
         let mut url = self.base.clone();
         url.set_path(&format!("{}/api/v1/{endpoint}", self.base.path().trim_end_matches('/')));
-        let request = self.client.get(url).query(parameters).query(&EXACT_ANSWERS);
+        // Only the API's own parameters are sent, since a managed service may refuse any other. So a partial
+        // answer is not declined beforehand, but known by its marks.
+        let request = self.client.get(url).query(parameters);
         let request = match self.credentials.clone() {
             Some(Credentials::Token { file }) => request.bearer_auth(secret_in(file, "token").await?),
             Some(Credentials::Basic { user, password_file }) => {
@@ -214,7 +211,7 @@ fn refusal(status: StatusCode, retry_after: Option<Duration>, body: &[u8]) -> Qu
     let reason = serde_json::from_slice::<Refusal>(body).ok();
     let reason = printable(reason.as_ref().map_or(body.trim_ascii(), |reason| reason.error.as_bytes()), 300);
     let (fix, remedy) = match status.as_u16() {
-        300..400 => ("redirects are followed only within one host, so give the final address", Remedy::None),
+        300..=399 => ("redirects are followed only within one host, so give the final address", Remedy::None),
         401 | 403 => ("check the bearer token or the password, and the tenant", Remedy::None),
         404 | 405 => ("give the address up to, and without, /api/v1", Remedy::None),
         422 => ("check the query, or use a recording rule", Remedy::AskForLessThenWait),

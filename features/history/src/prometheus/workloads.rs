@@ -33,7 +33,8 @@ use crate::limits::MAX_MEASURED_WORKLOADS;
 const ASKED_AFTER_SECONDS: i64 = SLOT_SECONDS - 30;
 const FIRST_PAGE_SLOTS: i64 = HOUR;
 /// A Pod's spec is read once for each page, so this is also how late a change in place may be seen.
-const LONGEST_PAGE_SLOTS: i64 = 6 * HOUR;
+/// VictoriaMetrics would move a range of 50 points or more to suit its cache.
+const LONGEST_PAGE_SLOTS: i64 = 4 * HOUR;
 /// A page grows only while it has fewer values of CPU usage than this, which bounds its memory.
 const SMALL_PAGE_POINTS: usize = 60_000;
 

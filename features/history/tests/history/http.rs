@@ -77,18 +77,14 @@ async fn a_bad_answer_names_its_cause_and_no_password() {
 }
 
 #[tokio::test]
-async fn a_password_comes_from_a_file_and_partial_answers_are_declined() {
+async fn a_password_comes_from_a_file() {
     let (config, requests) = serve("200 OK", NOTHING).await;
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "\u{feff}open sesame\r\n").unwrap();
     let credentials = Some(Credentials::Basic { user: "Aladdin".into(), password_file: file.path().into() });
     Client::new(Config { credentials, ..config }).unwrap().current().await.unwrap();
     let request = requests.lock().unwrap().pop().unwrap();
-    for part in
-        ["Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ==\r\n", "partial_response=false", "deny_partial_response=1"]
-    {
-        assert!(request.contains(part), "{request}");
-    }
+    assert!(request.contains("Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ==\r\n"), "{request}");
 }
 
 #[tokio::test]
@@ -103,7 +99,7 @@ async fn a_server_that_stays_overloaded_is_asked_only_a_few_times() {
 /// The start, end and step of a range query.
 fn range_of(request: &str) -> [i64; 3] {
     ["&start=", "&end=", "&step="]
-        .map(|key| request.split_once(key).unwrap().1.split('&').next().unwrap().parse().unwrap())
+        .map(|key| request.split_once(key).unwrap().1.split(['&', ' ']).next().unwrap().parse().unwrap())
 }
 
 /// `shop` has this value at every instant of the query `mine`. `more` goes beside the data.

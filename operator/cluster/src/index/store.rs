@@ -70,6 +70,7 @@ impl Index {
         Self {
             raise_requested_at: None,
             own_namespace: self.own_namespace.clone(),
+            read_only: self.read_only,
             namespaces: self.namespaces.clone(),
             nodes: self.nodes.clone(),
             policies: self.policies.clone(),
