@@ -75,17 +75,17 @@ impl Queries {
     }
 
     /// The newest value of a metric of kube-state-metrics, for each Pod or container.
-    fn state(&self, labels: &[&str], metric: &str, matchers: &str, offset: &str) -> String {
+    fn state(&self, labels: &[&str], metric: &str, matchers: &str) -> String {
         highest_by(labels, &self.survey.renamed_in_state_metrics, |own, _| {
             let series = series(metric, &self.selector, format!("{own}{matchers}").trim_end_matches(','));
-            format!("last_over_time({series}{}{offset})", window(self.state_lifetime()))
+            format!("last_over_time({series}{})", window(self.state_lifetime()))
         })
     }
 
     fn pods_in(&self, phases: &str) -> String {
         format!(
             "({} == 1)",
-            self.state(&POD_LABELS, "kube_pod_status_phase", &format!(r#"phase=~"{phases}""#), "")
+            self.state(&POD_LABELS, "kube_pod_status_phase", &format!(r#"phase=~"{phases}""#))
         )
     }
 
@@ -130,7 +130,7 @@ impl Queries {
     /// The requests of each container that runs for as long as its Pod. A native sidecar is listed with the
     /// init containers, and with an older kube-state-metrics shows only by running on.
     fn container_requests(&self, resource: Resource) -> String {
-        let of = |metric, matchers: &str| self.state(&PLACE_LABELS, metric, matchers, "");
+        let of = |metric, matchers: &str| self.state(&PLACE_LABELS, metric, matchers);
         let matcher = format!(r#"resource="{}""#, resource.name());
         format!(
             "({} or ({} and ({} or {} == 1)))",
@@ -155,16 +155,15 @@ impl Queries {
         )
     }
 
-    /// Each namespace's requests of the containers that should have a usage series by now, and have none.
+    /// Each namespace's requests of the running containers whose usage is missing.
     pub fn unmeasured_requests(&self, resource: Resource) -> String {
-        // The two sources learn of a start or an end at different times.
-        let patience = self.lifetime() + self.state_lifetime() + MINUTE;
-        let metric = [CPU_SECONDS, WORKING_SET][resource as usize];
-        let measured = self.each_container(metric, |it| format!("count_over_time({it}{})", window(patience)));
-        let matcher = format!(r#"resource="{}""#, resource.name());
-        let old_enough = self.state(&POD_LABELS, REQUESTS, &matcher, &format!(" offset {patience:.0}s"));
+        // kube-state-metrics may go on showing a container that has ended.
+        let range = window(self.survey.slowest_interval + self.lifetime() + self.state_lifetime());
+        let (metric, least_samples) = [(CPU_SECONDS, 2), (WORKING_SET, 1)][resource as usize];
+        let measured =
+            self.each_container(metric, |it| format!("count_over_time({it}{range}) >= {least_samples}"));
         format!(
-            "sum by (namespace) (({} unless {measured} unless on (namespace, pod) {}) and on (namespace, pod) {old_enough})",
+            "sum by (namespace) ({} unless {measured} unless on (namespace, pod) {})",
             self.container_requests(resource),
             self.pods_in("Pending|Succeeded|Failed"),
         )

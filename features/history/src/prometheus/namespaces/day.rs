@@ -11,6 +11,8 @@ const ZERO_WITHOUT_PODS: [Signal; 4] =
     [Signal::CpuUsage, Signal::MemoryUsage, Signal::CpuRequests, Signal::MemoryRequests];
 /// With more of a namespace's requests unmeasured, its usage is unknown.
 const MOST_UNMEASURED: f64 = 0.1;
+/// Two scrapes take at most this many points.
+const POINTS_TO_APPEAR: usize = 4;
 
 /// What one query asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +40,7 @@ impl NamespaceDay {
         *cell = Some(cell.map_or(value, |known| known.max(value)));
     }
 
-    /// The values at one instant, and whether unmeasured Pods have left its usage unknown.
+    /// The values at one instant, and whether Pods that stay unmeasured have left its usage unknown.
     fn reading(&self, position: usize, is_sampled: &impl Fn(Signal, usize) -> bool) -> (Reading, bool) {
         let mut reading = Reading::default();
         for (question, values) in &self.0 {
@@ -57,13 +59,18 @@ impl NamespaceDay {
         let mut is_unknown = false;
         for resource in Resource::ALL {
             let Some(unmeasured) = self.get(Question::Unmeasured(resource), position) else { continue };
+            // A container that has just started is missing only until it has been scraped.
+            let recent = position.saturating_sub(POINTS_TO_APPEAR)..position;
+            let recent = recent.map(|at| self.get(Question::Unmeasured(resource), at).unwrap_or(0.0));
+            let overdue = recent.fold(unmeasured, f64::min);
+            let most = MOST_UNMEASURED * reading.get(Signal::requests(resource)).unwrap_or(0.0);
             let usage = Signal::usage(resource);
-            if unmeasured > MOST_UNMEASURED * reading.get(Signal::requests(resource)).unwrap_or(0.0) {
+            is_unknown |= overdue > most;
+            if unmeasured > most {
                 reading.clear(usage);
-                is_unknown = true;
             } else if let Some(measured) = reading.get(usage) {
-                // The few that are not measured count as using all that they request.
-                reading.set(usage, measured + unmeasured);
+                // The few that stay unmeasured count as using all that they request.
+                reading.set(usage, measured + overdue);
             }
         }
         (reading, is_unknown)
