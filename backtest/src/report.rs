@@ -252,7 +252,7 @@ pub fn render(backtest: &Backtest) -> String {
         h2 { "Quotas now, and with Tidemark" }
         p.soft {
             "As of the history's end, with those that free most first. CPU is in cores. Declared is the sum of the Pods' requests, "
-            "and the ratio is how many times that is of what they would be given. Tidemark's quota follows demand, so it can be small."
+            "and the ratio is how many times that is of what they would be given. Tidemark's quota follows demand, and is given here before any overselling."
         }
         (overview(backtest, &ranked))
         (exempt(backtest))

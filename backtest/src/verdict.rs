@@ -212,6 +212,9 @@ impl Verdict {
             );
         }
         let (held, forecasts) = forecasts(totals, namespaces, options.settings.quantile);
+        if held != Some(true) {
+            details.extend(forecasts.first().cloned());
+        }
         Self {
             headline: headline(&outcome),
             outcome,

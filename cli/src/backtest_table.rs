@@ -117,7 +117,7 @@ pub fn render(backtest: &Backtest) -> String {
                 Some(request_cells(it, figures))
             })
         }),
-        "declared: the sum of the Pods' requests. quota now: the ResourceQuota that Prometheus shows.\n\
+        "declared: the sum of the Pods' requests. quota now: the ResourceQuota that Prometheus shows. Tidemark's is before any overselling.\n\
          ratio: how many times the declared requests are of those that new Pods would get.",
     );
     text += &exempt(backtest);

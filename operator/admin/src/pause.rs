@@ -8,7 +8,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 use tidemark_cluster::crd::{Mode, QuotaForecast};
-use tidemark_cluster::names::PAUSED;
+use tidemark_cluster::names::{ADMIN_ACTIONS, PAUSED};
 use tidemark_controller::quota::steps::{self, Step};
 use tidemark_controller::quota::wake::wake;
 
@@ -32,6 +32,13 @@ pub async fn pause(client: &Client, namespace: &str, note: &str) -> kube::Result
 
 pub async fn resume(client: &Client, namespace: &str) -> kube::Result<()> {
     annotate(client, namespace, None).await
+}
+
+/// Takes the pause, and the record of what admins have done, off Tidemark's namespace.
+pub(crate) async fn remove_annotations(client: &Client, namespace: &str) -> kube::Result<()> {
+    let patch = Patch::Merge(json!({"metadata": {"annotations": {PAUSED: null, ADMIN_ACTIONS: null}}}));
+    Api::<Namespace>::all(client.clone()).patch(namespace, &PatchParams::default(), &patch).await?;
+    Ok(())
 }
 
 /// Until the operator has seen the pause, it would refuse or undo an edit of a quota.

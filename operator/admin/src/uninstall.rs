@@ -279,7 +279,7 @@ pub async fn uninstall(
         uninstaller.delete_leases_and_secrets().await?;
     }
     if pauses {
-        pause::resume(client, namespace).await.map_err(failed("clearing the pause"))?;
+        pause::remove_annotations(client, namespace).await.map_err(failed("clearing the pause"))?;
     }
     Ok(Leftovers::new(&index, running_operator))
 }

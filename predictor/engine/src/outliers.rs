@@ -36,12 +36,16 @@ impl OutlierFilter {
         if peak == 0.0 || windows.covered() < HOUR || !is_current {
             return value;
         }
-        let confirms = |(at, earlier): (Slot, f64)| {
-            let has_lasted = Some(at) == windows.newest();
-            let is_same_size = (earlier / SAME_SIZE_FACTOR..=earlier * SAME_SIZE_FACTOR).contains(&value);
-            has_lasted || (is_same_size && slot - at <= REMEMBERED_SLOTS)
-        };
-        let is_believed = self.last_suspect.replace((slot, value)).is_some_and(confirms);
-        if is_believed { value } else { peak }
+        let Some((at, earlier)) = self.last_suspect.replace((slot, value)) else { return peak };
+        let has_lasted = Some(at) == windows.newest();
+        let is_same_size = (earlier / SAME_SIZE_FACTOR..=earlier * SAME_SIZE_FACTOR).contains(&value);
+        if has_lasted && is_same_size {
+            // The value that was held back was real, and a jump is often highest at its start.
+            value.max(earlier)
+        } else if has_lasted || (is_same_size && slot - at <= REMEMBERED_SLOTS) {
+            value
+        } else {
+            peak
+        }
     }
 }
