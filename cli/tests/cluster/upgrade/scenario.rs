@@ -102,6 +102,10 @@ impl UpgradeLab {
             self.webhook_port,
             if is_vacant { self.webhook_port } else { free_port() }
         );
+        if binary == crate::common::BINARY {
+            // Whatever it knows of the past must then have come from the release.
+            flags += " --backfill 1s";
+        }
         if let Some(data) = data {
             flags += &format!(" --data {}", data.display());
         }
