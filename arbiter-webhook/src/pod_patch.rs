@@ -48,9 +48,11 @@ impl<'a> NewPod<'a> {
         profiles: &Profiles,
         now: i64,
     ) -> ShrinkPlan {
-        let (meta, no_spec) = (&self.typed.metadata, Default::default());
+        let meta = &self.typed.metadata;
+        let no_spec = Default::default();
         let name = meta.name.as_deref().or(meta.generate_name.as_deref()).unwrap_or_default();
-        let (namespace, traits) = (index.namespace(self.namespace), &self.slim.traits);
+        let namespace = index.namespace(self.namespace);
+        let traits = &self.slim.traits;
         let landing = PossibleNodes::of(index, self.typed.spec.as_ref().unwrap_or(&no_spec));
         let mut facts = oversell::facts(index, self.namespace, name, traits);
         facts.opted_out |= landing.opts_out();
@@ -68,7 +70,8 @@ impl<'a> NewPod<'a> {
 
     /// The patch that carries out `plan`, and the Pod that applying it gave.
     pub fn patch(&self, plan: &ShrinkPlan) -> Result<(Changes, Value), AdmissionError> {
-        let (mut changes, before) = (Changes::default(), &self.slim.shape.spec.containers);
+        let mut changes = Changes::default();
+        let before = &self.slim.shape.spec.containers;
         let inits = before.iter().filter(|container| container.role != Role::App).count();
         for (position, (old, new)) in before.iter().zip(&plan.pod.containers).enumerate() {
             let requests = match position.checked_sub(inits) {
@@ -95,9 +98,9 @@ impl<'a> NewPod<'a> {
             changes.annotate(self.object, OVERSELL_REASON, Some(&plan.explain()));
         }
         let patched = changes.applied(self.object)?;
-        match pod_resources(&typed(&patched["spec"])?) == plan.pod {
-            true => Ok((changes, patched)),
-            false => Err(AdmissionError("the patch does not give the Pod that was decided on".into())),
+        if pod_resources(&typed(&patched["spec"])?) != plan.pod {
+            return Err(AdmissionError("the patch does not give the Pod that was decided on".into()));
         }
+        Ok((changes, patched))
     }
 }

@@ -53,22 +53,21 @@ impl<'a> Pair<'a> {
     fn gradient(&self, weights: &Weights) -> Weights {
         let mut total = [0.0; WIDTH];
         for own in &self.examples {
-            let (mut loss, mut slope) = (f32::MIN_POSITIVE, [0.0; WIDTH]);
+            let mut loss = f32::MIN_POSITIVE;
+            let mut slope = [0.0; WIDTH];
             for Example { features, peak, .. } in own {
                 let margin: f32 =
                     weights.iter().zip(&features.values).map(|(weight, value)| weight * value).sum();
                 let error = peak - features.base - features.scale * margin;
                 let pull = if error > 0.0 { QUANTILE } else { QUANTILE - 1.0 };
                 loss += pull * error;
-                slope
-                    .iter_mut()
-                    .zip(&features.values)
-                    .for_each(|(slope, value)| *slope -= pull * features.scale * value);
+                for (slope, value) in slope.iter_mut().zip(&features.values) {
+                    *slope -= pull * features.scale * value;
+                }
             }
-            total
-                .iter_mut()
-                .zip(slope)
-                .for_each(|(total, slope)| *total += slope / loss / self.examples.len() as f32);
+            for (total, slope) in total.iter_mut().zip(slope) {
+                *total += slope / loss / self.examples.len() as f32;
+            }
         }
         total
     }
@@ -79,7 +78,9 @@ impl<'a> Pair<'a> {
         let spec = Spec::new(Kind::Sgd, DEFAULT_QUANTILE);
         let mut models = [Model::starting_from(spec, &start), Model::DailyMax];
         let mut tracks = vec![[(); 2].map(|()| (Track::default(), 0.0)); self.history.namespaces().len()];
-        let (mut round, mut held, mut count) = (None, 0.0, 0.0);
+        let mut round = None;
+        let mut held = 0.0;
+        let mut count = 0.0;
         replay(self.history, self.resource, |namespace, series| {
             if std::mem::replace(&mut round, series.windows().newest()) != round {
                 models[0].end_round();
@@ -111,7 +112,9 @@ fn geometric_mean(values: impl Iterator<Item = f64>) -> f64 {
 
 /// By Adam. The feature at `without` stays at 0.
 fn fit(pairs: &[&Pair], without: Option<usize>) -> Weights {
-    let (mut weights, mut mean, mut square) = ([0.0; WIDTH], [0.0; WIDTH], [0.0; WIDTH]);
+    let mut weights = [0.0; WIDTH];
+    let mut mean = [0.0; WIDTH];
+    let mut square = [0.0; WIDTH];
     for step in 1..=STEPS {
         let gradients: Vec<Weights> = pairs.iter().map(|pair| pair.gradient(&weights)).collect();
         for at in (0..WIDTH).filter(|at| Some(*at) != without) {
@@ -139,11 +142,15 @@ fn inflation(pairs: &[Pair]) -> Vec<Option<f64>> {
     let variances: Vec<f64> = (0..WIDTH).map(|at| matrix[at][at]).collect();
     for pivot in (0..WIDTH).filter(|at| variances[*at] > 1e-12) {
         let divisor = std::mem::replace(&mut matrix[pivot][pivot], 1.0);
-        matrix[pivot].iter_mut().for_each(|cell| *cell /= divisor);
+        for cell in matrix[pivot].iter_mut() {
+            *cell /= divisor;
+        }
         let line = matrix[pivot].clone();
         for (_, row) in matrix.iter_mut().enumerate().filter(|(at, _)| *at != pivot) {
             let factor = std::mem::replace(&mut row[pivot], 0.0);
-            row.iter_mut().zip(&line).for_each(|(cell, known)| *cell -= factor * known);
+            for (cell, known) in row.iter_mut().zip(&line) {
+                *cell -= factor * known;
+            }
         }
     }
     (0..WIDTH).map(|at| (variances[at] > 1e-12).then(|| matrix[at][at] * variances[at])).collect()

@@ -32,7 +32,8 @@ impl Rhythm {
             let mut mixer = fastrand::Rng::with_seed(seed ^ (stream << 56) ^ ((self as u64) << 48));
             fastrand::Rng::with_seed(mixer.u64(..) ^ (at as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)).f64()
         };
-        let (day, hour) = (age / DAY, (age % DAY) as f64 / HOUR as f64);
+        let day = age / DAY;
+        let hour = (age % DAY) as f64 / HOUR as f64;
         let daylight = ((hour - 7.0) / 13.0 * PI).sin().max(0.0);
         let todays = 0.9 + 0.2 * random(1, day);
         // Cores used, GiB used, cores declared, GiB declared.

@@ -23,7 +23,8 @@ impl Tide {
     /// Returns the cores that were reserved during `slot`, and then resizes toward `share` for the next.
     pub fn follow(&mut self, slot: Slot, usage: f64, declared: f64, share: Option<f64>, cap: f64) -> f64 {
         // In shares of one core, so that the steps are the same for a namespace of any size.
-        let (reserved, cores) = (self.held * declared, |share: f64| Quantity::covering(Resource::Cpu, share));
+        let reserved = self.held * declared;
+        let cores = |share: f64| Quantity::covering(Resource::Cpu, share);
         let held = share.filter(|_| declared > 0.0).map_or(1.0, |share| {
             let container = TideContainer {
                 declared: cores(1.0),

@@ -104,10 +104,9 @@ impl<const N: usize> Ring<N> {
     pub(crate) fn copy_bits<'a>(&self, range: RangeInclusive<i64>, buffer: &'a mut [i32]) -> &'a mut [i32] {
         let mut filled = 0;
         for run in self.runs(range) {
-            buffer[filled..]
-                .iter_mut()
-                .zip(run)
-                .for_each(|(bits, value)| *bits = value.to_bits().cast_signed());
+            for (bits, value) in buffer[filled..].iter_mut().zip(run) {
+                *bits = value.to_bits().cast_signed();
+            }
             filled += run.len();
         }
         &mut buffer[..filled]

@@ -171,7 +171,9 @@ mod tests {
 
     fn filled(slots: impl IntoIterator<Item = i64>) -> Windows {
         let mut windows = Windows::default();
-        slots.into_iter().for_each(|slot| windows.push(Slot(slot), 5.0));
+        for slot in slots {
+            windows.push(Slot(slot), 5.0);
+        }
         windows
     }
 

@@ -161,7 +161,9 @@ mod tests {
     #[test]
     fn a_finished_workload_makes_room_and_a_running_one_does_not() {
         let mut peaks = Peaks::default();
-        (0..=MAX_WORKLOADS).for_each(|n| peaks.note(&n.to_string(), "app", cores(0.1), START));
+        for n in 0..=MAX_WORKLOADS {
+            peaks.note(&n.to_string(), "app", cores(0.1), START);
+        }
         assert!(peaks.of("0").is_some() && peaks.of(&MAX_WORKLOADS.to_string()).is_none());
         peaks.note("late", "app", cores(0.1), START + 3600);
         assert!(peaks.of("late").is_some());

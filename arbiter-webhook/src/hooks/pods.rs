@@ -48,8 +48,10 @@ impl Hook for Pods {
     }
 
     async fn judge(&self, request: &Request) -> Result<Answer, AdmissionError> {
-        let (name, now) = (request.namespace.as_str(), tidemark_cluster::now());
-        let (pod, snapshot) = (NewPod::read(name, &request.object)?, self.context.state.snapshot());
+        let name = request.namespace.as_str();
+        let now = tidemark_cluster::now();
+        let pod = NewPod::read(name, &request.object)?;
+        let snapshot = self.context.state.snapshot();
         let (plan, mode) = {
             let index = self.context.index.read();
             let governed =

@@ -52,7 +52,9 @@ fn amounts(list: &Value, place: &str) -> Result<Map<String, Value>, AdmissionErr
 }
 
 fn fill(list: &mut Map<String, Value>, from: &Map<String, Value>) {
-    from.iter().for_each(|(name, amount)| _ = list.entry(name).or_insert_with(|| amount.clone()));
+    for (name, amount) in from.iter() {
+        list.entry(name).or_insert_with(|| amount.clone());
+    }
 }
 
 pub fn namespace(mut object: Value) -> Value {
@@ -67,8 +69,11 @@ pub fn limit_range(mut object: Value) -> Result<Value, AdmissionError> {
     let items = object.pointer_mut("/spec/limits").and_then(Value::as_array_mut);
     for (position, item) in items.into_iter().flatten().enumerate() {
         let list = |name: &str| amounts(&item[name], &format!("spec.limits[{position}].{name}"));
-        let (min, max, ratio) = (list("min")?, list("max")?, list("maxLimitRequestRatio")?);
-        let (mut default, mut request) = (list("default")?, list("defaultRequest")?);
+        let min = list("min")?;
+        let max = list("max")?;
+        let ratio = list("maxLimitRequestRatio")?;
+        let mut default = list("default")?;
+        let mut request = list("defaultRequest")?;
         fill(&mut default, &max);
         fill(&mut request, &default);
         fill(&mut request, &min);
@@ -98,7 +103,8 @@ pub fn hpa(object: &Value) -> Value {
 /// Checks the `resources` of a container or Pod. For a container, also fills in what it leaves out.
 fn settle(holder: &mut Value, place: &str, defaults: Option<&Requirements>) -> Result<(), AdmissionError> {
     let list = |name: &str| amounts(&holder["resources"][name], &format!("{place}.resources.{name}"));
-    let (mut requests, mut limits) = (list("requests")?, list("limits")?);
+    let mut requests = list("requests")?;
+    let mut limits = list("limits")?;
     if let Some(defaults) = defaults {
         fill(&mut requests, &limits);
         for (list, stated) in [(&mut requests, defaults.requests), (&mut limits, defaults.limits)] {
@@ -118,11 +124,21 @@ fn settle(holder: &mut Value, place: &str, defaults: Option<&Requirements>) -> R
 /// Quantities outside `resources` may be numbers too, which the typed Pod does not take.
 fn spell_sizes(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(spell_sizes),
-        Value::Object(fields) => fields.iter_mut().for_each(|(name, value)| match name.as_str() {
-            "divisor" | "sizeLimit" | "storage" if value.is_number() => *value = value.to_string().into(),
-            _ => spell_sizes(value),
-        }),
+        Value::Array(items) => {
+            for item in items {
+                spell_sizes(item);
+            }
+        }
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                match name.as_str() {
+                    "divisor" | "sizeLimit" | "storage" if value.is_number() => {
+                        *value = value.to_string().into()
+                    }
+                    _ => spell_sizes(value),
+                }
+            }
+        }
         _ => {}
     }
 }

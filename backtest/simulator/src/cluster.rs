@@ -175,12 +175,16 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn run(mut self, manager: &mut dyn Manager) -> Outcome {
-        let (start, end) = (5 * self.setup.warm_up_slots, 5 * self.setup.slots());
+        let start = 5 * self.setup.warm_up_slots;
+        let end = 5 * self.setup.slots();
         for minute in 0..end {
             self.minute = minute;
             if minute == start {
                 self.outcome = Outcome::default();
-                self.deployments.iter_mut().for_each(|it| (it.needed_minutes, it.served_minutes) = (0, 0));
+                for deployment in &mut self.deployments {
+                    deployment.needed_minutes = 0;
+                    deployment.served_minutes = 0;
+                }
             }
             self.retire();
             manager.plan(&mut self);
@@ -231,8 +235,11 @@ impl<'a> Cluster<'a> {
 
     /// Takes away the Pods of failed nodes, a quarter of a rollout's old ones, and those no longer asked for.
     fn retire(&mut self) {
-        let (minute, failed) = (self.minute, self.script.failed_nodes(self.minute));
-        self.nodes.iter_mut().enumerate().for_each(|(at, node)| node.down = at < failed);
+        let minute = self.minute;
+        let failed = self.script.failed_nodes(self.minute);
+        for (at, node) in self.nodes.iter_mut().enumerate() {
+            node.down = at < failed;
+        }
         for at in 0..self.deployments.len() {
             let lost = |pod: &Pod| pod.node.is_some_and(|node| node < failed);
             while failed > 0
@@ -244,9 +251,13 @@ impl<'a> Cluster<'a> {
             deployment.demand = self.script.demand(at, minute);
             deployment.replicas = deployment.demand.replicas + self.script.surplus(at, minute);
             let old = deployment.pods.iter().take_while(|pod| pod.outdated).take(deployment.surge()).count();
-            (0..old).for_each(|_| self.delete(at, 0));
+            for _ in 0..old {
+                self.delete(at, 0);
+            }
             if self.script.rolls_out(at, minute) {
-                self.deployments[at].pods.iter_mut().for_each(|pod| pod.outdated = true);
+                for pod in &mut self.deployments[at].pods {
+                    pod.outdated = true;
+                }
             }
             while let pods = &self.deployments[at].pods
                 && pods.len() > self.deployments[at].asked()
@@ -297,7 +308,9 @@ impl<'a> Cluster<'a> {
 
     /// The Pod that has waited longest goes first, to the least requested node with room.
     fn schedule(&mut self) {
-        let (minute, size, mut queue) = (self.minute, self.setup.node, Vec::new());
+        let minute = self.minute;
+        let size = self.setup.node;
+        let mut queue = Vec::new();
         let open = |node: &Node, pod: Load| !node.down && !node.closed && fits(node.requested, pod, size);
         for (at, deployment) in self.deployments.iter().enumerate() {
             let waiting = deployment
@@ -334,8 +347,11 @@ impl<'a> Cluster<'a> {
     /// Sets each Pod's usage. Where a node's memory runs out, the Pod furthest over its request is killed and
     /// starts again in place; where its CPU does, all are slowed alike.
     fn consume(&mut self, minutes: f64) {
-        let (minute, size) = (self.minute, self.setup.node);
-        self.nodes.iter_mut().for_each(|node| node.used = Load::default());
+        let minute = self.minute;
+        let size = self.setup.node;
+        for node in &mut self.nodes {
+            node.used = Load::default();
+        }
         for Deployment { pods, demand, oom_kills, .. } in &mut self.deployments {
             *oom_kills = 0;
             // Pods beyond the need share its work.
@@ -369,8 +385,9 @@ impl<'a> Cluster<'a> {
             }
             if node.used.cpu > size.cpu {
                 let pods = self.deployments.iter_mut().flat_map(|deployment| &mut deployment.pods);
-                pods.filter(|pod| pod.node == Some(at))
-                    .for_each(|pod| pod.used.cpu *= size.cpu / node.used.cpu);
+                for pod in pods.filter(|pod| pod.node == Some(at)) {
+                    pod.used.cpu *= size.cpu / node.used.cpu;
+                }
                 node.used.cpu = size.cpu;
                 self.outcome.overloaded += (minutes * self.setup.nodes as f64).recip();
             }
@@ -378,13 +395,14 @@ impl<'a> Cluster<'a> {
     }
 
     fn count(&mut self, minutes: f64) {
-        let (capacity, outcome) = (self.setup.capacity(), &mut self.outcome);
+        let capacity = self.setup.capacity();
+        let outcome = &mut self.outcome;
         let used = sum(self.nodes.iter().map(|node| node.used));
         outcome.utilization = Load::from_fn(|r| outcome.utilization[r] + used[r] / capacity[r] / minutes);
         for (deployment, workload) in self.deployments.iter_mut().zip(&self.setup.workloads) {
             let needed = deployment.demand.replicas;
-            let (made, served) =
-                (deployment.pods.len().min(needed), deployment.running().count().min(needed));
+            let made = deployment.pods.len().min(needed);
+            let served = deployment.running().count().min(needed);
             outcome.refused_minutes += needed - made;
             outcome.pending_minutes += made - served;
             let share = (workload.pod.cpu / capacity.cpu + workload.pod.memory / capacity.memory) / 2.0;

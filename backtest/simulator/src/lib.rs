@@ -70,7 +70,9 @@ fn standings(
     let highest = PerResource::from_fn(|r| caps[r].min(Way::ByNamespace.highest_caps()[r]));
     let fixed =
         |share: f64| entry(Strategy::Fixed(PerResource::from_fn(|r| 1.0 + share * (highest[r] - 1.0))));
-    let (mut low, mut high, mut matched) = (0.0, 1.0, None);
+    let mut low = 0.0;
+    let mut high = 1.0;
+    let mut matched = None;
     for _ in 0..5 {
         let middle = (low + high) / 2.0;
         match fixed(middle) {

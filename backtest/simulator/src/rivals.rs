@@ -49,7 +49,9 @@ impl Static {
 
 impl Manager for Static {
     fn plan(&mut self, cluster: &mut Cluster) {
-        cluster.tenants.iter_mut().zip(&self.0).for_each(|(tenant, quota)| tenant.quota = Some(*quota));
+        for (tenant, quota) in cluster.tenants.iter_mut().zip(&self.0) {
+            tenant.quota = Some(*quota);
+        }
     }
 }
 
@@ -70,7 +72,8 @@ impl Queues {
 
 impl Manager for Queues {
     fn plan(&mut self, cluster: &mut Cluster) {
-        let (setup, up) = (cluster.setup, cluster.nodes.iter().filter(|node| !node.down).count());
+        let setup = cluster.setup;
+        let up = cluster.nodes.iter().filter(|node| !node.down).count();
         let basis = (cluster.deployments.iter().map(|it| it.replicas).collect(), up);
         if basis == self.basis {
             return;

@@ -154,9 +154,11 @@ impl ClusterSetup {
     /// With nodes of such a size that the mean declared requests are `load` times the cluster.
     pub fn new(history: &History, nodes: usize, load: f64) -> Result<Self, String> {
         let (first, last) = history.span().ok_or("the history holds no sample")?;
-        let (slots, tenants) = (last - first + 1, history.namespaces().len());
+        let slots = last - first + 1;
+        let tenants = history.namespaces().len();
         if !((WARM_UP_DAYS + 1) * DAY..=MAX_DAYS * DAY).contains(&slots) {
-            let (days, least) = (slots as f64 / DAY as f64, WARM_UP_DAYS + 1);
+            let days = slots as f64 / DAY as f64;
+            let least = WARM_UP_DAYS + 1;
             return Err(format!(
                 "the history spans {days:.1} days; a simulation takes {least} to {MAX_DAYS}"
             ));

@@ -1,4 +1,4 @@
-//! What the manual and the chart would send to an API server.
+//! What the manual, the chart and the printed advice would send to an API server.
 
 use std::process::Command;
 
@@ -16,6 +16,12 @@ fn the_api_server_takes_the_manuals_manifests_and_the_chart_with_every_option() 
     streams.retain(|block| block.starts_with("apiVersion") && !block.contains("KubeSchedulerConfiguration"));
     assert!(streams.len() >= 5);
     streams.push(stdout(Command::new(helm).args(arguments).current_dir(root())));
+    let scratch = tidemark_e2e::Scratch::default();
+    let run = |arguments: &[&str]| stdout(tidemark(arguments).current_dir(scratch.path()));
+    let demo = run(&["demo", "--once", "--workloads", "--save-history", "history.csv"]);
+    streams.push(demo[demo.find("apiVersion").unwrap()..].to_owned());
+    let quotas = run(&["recommend", "--quotas", "history.csv", "--namespace", "shop"]);
+    streams.push(quotas.replace("namespace: shop", "namespace: default"));
     for object in streams.iter().flat_map(|yaml| serde_saphyr::from_multiple::<Value>(yaml).unwrap()) {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
         let (api, kind) = (text("/apiVersion").unwrap(), text("/kind").unwrap());

@@ -181,4 +181,25 @@ mod tests {
         }
         assert_eq!(Usage::default().total("idle", &Namespace::default(), NOW), Some(Used::default()));
     }
+
+    #[test]
+    fn one_unmeasured_pod_among_many_counts_at_its_request_unless_that_is_large() {
+        for (cores, total) in [(1, Some(6.0)), (4, None)] {
+            let mut index = Index::default();
+            let mut usage = Usage::default();
+            for number in 0..=20 {
+                let name = number.to_string();
+                let requests = json!({"cpu": if number == 0 { cores } else { 1 }.to_string()});
+                let spec = json!({"containers": [{"name": "app", "resources": {"requests": requests}}]});
+                let pod = json!({"metadata": {"namespace": "shop", "name": name}, "spec": spec, "status": {"phase": "Running"}});
+                index.apply(&from_value::<Pod>(pod).unwrap(), NOW);
+                if number > 0 {
+                    let used = vec![("app".into(), Used { cpu: 0.25, memory: 0.0 })];
+                    usage.0.entry("shop".into()).or_default().insert(name, used);
+                }
+            }
+            let read = usage.total("shop", index.namespace("shop").unwrap(), NOW);
+            assert_eq!(read.map(|used| used.cpu), total, "{cores} cores");
+        }
+    }
 }

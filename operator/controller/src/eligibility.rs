@@ -135,7 +135,8 @@ mod tests {
 
     #[test]
     fn pods_without_a_node_do_not_pass_for_slack() {
-        let (mut index, mut reading) = (Index::default(), Reading::default());
+        let mut index = Index::default();
+        let mut reading = Reading::default();
         index.apply(&namespace("shop", "shop"), NOW);
         Web { pending: 6, ..Web::new("shop", 10, 4) }.put(&mut index);
         Split::of(&index, "shop", None).add_to(&mut reading);
