@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use tidemark_e2e::{ControlPlane, Operator, path, until, within};
+use tidemark_e2e::{ControlPlane, Operator, path, within};
 use tidemark_features::{GIB, MIB};
 use tidemark_proto::agent::{ContainerReport, NodeReport, PodReport};
 
@@ -111,15 +111,18 @@ pub fn run(share: f64) {
         "oversell": {"enabled": true, "cpu": {"fixed": 2}},
     });
     let guard = json!({
-        "nodeSelector": {}, "mode": "Enforce", "heat": {"hotAfterSeconds": 0, "staleAfterSeconds": 3600},
+        "nodeSelector": {}, "mode": "Enforce", "heat": {"hotAfterSeconds": 0, "staleAfterSeconds": 600},
         "steering": {"enabled": true}, "relief": {"enabled": true},
     });
     for (kind, spec) in [("QuotaPolicy", with(enforce("100"), oversell)), ("NodePolicy", guard)] {
         plane.apply(&json!({"apiVersion": API, "kind": kind, "metadata": {"name": "all"}, "spec": spec}));
     }
-    let registered = until("the webhook", || plane.get(WEBHOOKS)["webhooks"].clone(), Value::is_array);
-    let for_pods = registered.as_array().unwrap().iter().find(|hook| hook["name"] == "pods.tidemark.io");
-    let webhook = &for_pods.unwrap()["clientConfig"];
+    let for_pods = || {
+        let all = plane.get(WEBHOOKS)["webhooks"].as_array().cloned().unwrap_or_default();
+        all.into_iter().find(|hook| hook["name"] == "pods.tidemark.io")
+    };
+    let registered = within(Duration::from_secs(300), "the webhook", for_pods, Option::is_some).unwrap();
+    let webhook = &registered["clientConfig"];
 
     let await_nodes = |level: &str, count: usize| {
         let counted = || gauge(&operator, &format!(r#"tidemark_nodes{{policy="all",level="{level}"}}"#));
